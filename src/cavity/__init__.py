@@ -29,6 +29,11 @@ if TYPE_CHECKING:
     from cavity.io.uai_result import read_result, write_result
     from cavity.loopy.method import BP
     from cavity.model import Model
+    from cavity.physics.curve import Curve
+    from cavity.physics.disorder import DisorderAverage, disorder_average
+    from cavity.physics.population import Population, population_dynamics
+    from cavity.physics.sweep import sweep
+    from cavity.plot.draw import draw
     from cavity.prepared import Plan, prepare
     from cavity.questions import infer, most_probable, partition_function, top_states
     from cavity.result import BestState, PartitionFunction, Posterior, RowPosteriors
@@ -51,6 +56,11 @@ _HOMES = {
     "io.uai_result": ("read_result", "write_result"),
     "loopy.method": ("BP",),
     "model": ("Model",),
+    "physics.curve": ("Curve",),
+    "physics.disorder": ("DisorderAverage", "disorder_average"),
+    "physics.population": ("Population", "population_dynamics"),
+    "physics.sweep": ("sweep",),
+    "plot.draw": ("draw",),
     "questions": ("infer", "most_probable", "partition_function", "top_states"),
     "prepared": ("Plan", "prepare"),
     "result": ("BestState", "PartitionFunction", "Posterior", "RowPosteriors"),
@@ -58,10 +68,11 @@ _HOMES = {
 }
 
 __all__ = [
-    "BP", "BestState", "CavityError", "Clause", "ContradictionError", "Exact", "FormatError", "Ising", "Model",
-    "Parity", "PartitionFunction", "Plan", "Posterior", "Potts", "RowPosteriors", "Table", "TooLargeError",
-    "as_model", "examples", "graphs", "infer", "ising", "most_probable", "partition_function", "potts", "prepare",
-    "read", "read_evidence", "read_query", "read_result", "read_rows", "top_states", "write", "write_evidence",
+    "BP", "BestState", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
+    "FormatError", "Ising", "Model", "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts",
+    "RowPosteriors", "Table", "TooLargeError", "as_model", "disorder_average", "draw", "examples", "graphs", "infer",
+    "ising", "most_probable", "partition_function", "population_dynamics", "potts", "prepare", "read",
+    "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states", "write", "write_evidence",
     "write_result",
 ]  # fmt: skip
 

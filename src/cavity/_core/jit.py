@@ -1,6 +1,7 @@
 """The two decorators through which all compiled code passes."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -43,10 +44,23 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(sig, target_context)
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
-        return (*super()._index_key(sig, codegen), _package_digest(), bool(numba.config.BOUNDSCHECK))
+        digest = _source_digest(self._py_func.__module__)
+        return (*super()._index_key(sig, codegen), digest, bool(numba.config.BOUNDSCHECK))
 
 
 @cache
-def _package_digest() -> str:
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+def _source_digest(module: str) -> str:
+    """A digest of a module's source, and of all of ours that it imports, directly or not."""
+    reached = [module]
+    for name in reached:
+        reached += [imported for imported in _source(name)[1] if imported not in reached]
+    return hashlib.sha256(b"".join(_source(name)[0] for name in reached)).hexdigest()
+
+
+@cache
+def _source(module: str) -> tuple[bytes, list[str]]:
+    """A module's text, and the names that may be modules imported by it. Any other name has no text."""
+    path = Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py")
+    text = path.read_bytes() if path.is_file() else b""
+    imports = re.findall(r"^from (cavity[\w.]*) import (\w*)", text.decode(), re.MULTILINE)
+    return text, list(dict.fromkeys(name for home, first in imports for name in (home, f"{home}.{first or '_'}")))

@@ -2,22 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import cavity as cv
 from cavity._core.errors import CavityError
+from cavity.cli import average, draw, sweep
 from cavity.cli import options as o
+from cavity.cli.finish import INTERRUPTED, UNRELIABLE, conclude, emit, fail
 from cavity.cli.terminal import progress_bar, tell
-
-if TYPE_CHECKING:
-    from cavity.result import Answer
-
-# Exit statuses. Typer gives 2 to a mistake in the options themselves.
-FAILED, UNRELIABLE, INTERRUPTED = 1, 3, 130
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
+for module in (sweep, average, draw):
+    app.add_typer(module.commands)
 
 
 def main() -> None:
@@ -32,11 +29,11 @@ def main() -> None:
     try:
         app(prog_name="cavity")
     except (CavityError, ValueError) as error:
-        _fail(str(error))
+        fail(str(error))
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
-        _fail("out of memory")
+        fail("out of memory")
 
 
 def _show_version(asked: bool) -> None:
@@ -98,10 +95,10 @@ def infer(
             plan = cv.prepare(model, evidence=observed, memory=memory, threads=threads)
             answers = plan.infer_many(cv.read_rows(rows, model), **options)
     if rows is None:
-        _emit(render.posterior(post, form, task, thermodynamics), output)
-        _conclude(post, already_told=form is o.Format.TABLE and output is None)
+        emit(render.posterior(post, form, task, thermodynamics), output)
+        conclude(post, already_told=form is o.Format.TABLE and output is None)
     else:
-        _emit(render.row_posteriors(answers, form), output)
+        emit(render.row_posteriors(answers, form), output)
         tell(repr(answers).strip("<>").partition(": ")[2])
         raise typer.Exit(0 if answers.converged.all() else UNRELIABLE)
 
@@ -150,9 +147,9 @@ def most_probable(
             [cv.most_probable(model, method=chosen, **options)] if top is None else cv.top_states(model, top, **options)
         )
     if ranked[0].log_weight == float("-inf"):
-        _fail("no state of positive weight was found, though one may exist")
-    _emit(render.best_states(ranked, form, as_list=top is not None), output)
-    _conclude(ranked[0], already_told=form is o.Format.TABLE and output is None)
+        fail("no state of positive weight was found, though one may exist")
+    emit(render.best_states(ranked, form, as_list=top is not None), output)
+    conclude(ranked[0], already_told=form is o.Format.TABLE and output is None)
 
 
 @app.command()
@@ -179,7 +176,7 @@ def sample(
             model, evidence=observed, beta=beta, method=cv.Exact(), memory=memory, threads=threads, progress=progress
         )
         drawn = post.sample(count, rng=seed, progress=progress)
-    _emit(render.samples(model, drawn, form), output)
+    emit(render.samples(model, drawn, form), output)
 
 
 @app.command()
@@ -198,7 +195,7 @@ def info(
 
         model = cv.read(model_file, format=model_format)
         plan = cv.prepare(model, evidence=o.gather_evidence(model, evidence, evidence_file), memory=memory)
-    _emit(render.facts(plan, form), output)
+    emit(render.facts(plan, form), output)
 
 
 @app.command()
@@ -221,32 +218,6 @@ def example(
 ) -> None:
     """Print the path of a small model file that comes with cavity."""
     print(cv.examples.path(name))
-
-
-def _emit(pieces: Iterable[str], output: Path | None) -> None:
-    if output is None:
-        sys.stdout.writelines(pieces)
-        sys.stdout.flush()
-    else:
-        from cavity.io.files import write_text
-
-        write_text(output, pieces)
-
-
-def _conclude(answer: "Answer", *, already_told: bool) -> None:
-    from cavity.cli.render import verdict
-
-    if not answer.converged:
-        tell(verdict(answer), "bold white on red")
-        tell("Try a larger --max-sweeps, --schedule residual, or a smaller --beta.")
-        raise typer.Exit(UNRELIABLE)
-    if answer.guarantee != "exact" and not already_told:
-        tell(verdict(answer), "yellow")
-
-
-def _fail(message: str) -> None:
-    tell(f"error: {message}", "red")
-    sys.exit(FAILED)
 
 
 def _exit_on_swallowed_interrupt(unraisable: Any) -> None:

@@ -1,0 +1,5 @@
+"""The command `cavity average`."""
+
+import typer
+
+commands = typer.Typer()

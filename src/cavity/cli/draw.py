@@ -1,0 +1,5 @@
+"""The command `cavity draw`."""
+
+import typer
+
+commands = typer.Typer()

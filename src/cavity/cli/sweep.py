@@ -1,0 +1,5 @@
+"""The command `cavity sweep`."""
+
+import typer
+
+commands = typer.Typer()

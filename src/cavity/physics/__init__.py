@@ -1,0 +1,1 @@
+"""Temperature sweeps, disorder averages and infinite ensembles."""

@@ -1,0 +1,110 @@
+"""Thermodynamics as a function of temperature."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Floats
+from cavity._core.notebook import html_table
+from cavity.plan.cost import Cost
+from cavity.result import Guarantee
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+_EXTENSIVE = ("log_z", "free_energy", "energy", "entropy", "specific_heat")
+_OF_SPINS = ("magnetization", "overlap", "susceptibility")
+_OF_BP = ("converged", "stable", "ferromagnetic_eigenvalue", "spin_glass_eigenvalue")
+# Rounding leaves a Bethe entropy of zero within this of it, for each variable.
+_ENTROPY_NOISE = 1e-9
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Curve:
+    """Arrays with an entry for each of `betas`, in the order given. `size` is the number of variables.
+
+    Totals over the model: `log_z`, `free_energy`, `energy`, `entropy`, and `specific_heat` = β² Var(E).
+    For each spin: `magnetization` = mean ⟨s⟩, `overlap` = mean ⟨s⟩², and `susceptibility` = β Var(Σ s) / n.
+    Those three are None unless every variable has two states.
+
+    The eigenvalues are those of `Stability`, and are 0 where no BP was run.
+    """
+
+    betas: Floats
+    size: int
+    log_z: Floats
+    energy: Floats
+    entropy: Floats
+    specific_heat: Floats
+    magnetization: Floats | None
+    overlap: Floats | None
+    susceptibility: Floats | None
+    converged: Bools
+    ferromagnetic_eigenvalue: Floats
+    spin_glass_eigenvalue: Floats
+    guarantee: Guarantee
+    method: str
+    exact_cost: Cost | None = None
+
+    def __len__(self) -> int:
+        return len(self.betas)
+
+    @property
+    def free_energy(self) -> Floats:
+        """F = -ln Z / β, or its limit at β = 0."""
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return np.where((self.betas == 0) & (self.log_z == 0), self.energy, -self.log_z / self.betas + 0.0)
+
+    @property
+    def stable(self) -> Bools:
+        """False where either eigenvalue is above 1."""
+        return np.asarray(np.maximum(self.ferromagnetic_eigenvalue, self.spin_glass_eigenvalue) <= 1 + 1e-9)
+
+    @property
+    def negative_entropy(self) -> Bools:
+        """True where the Bethe entropy is below zero, which no true entropy can be."""
+        return self.entropy < -_ENTROPY_NOISE * self.size
+
+    @property
+    def reliable(self) -> Bools:
+        """True where nothing shows the answer to be wrong: converged, stable, and with no negative entropy."""
+        return self.converged & self.stable & ~self.negative_entropy
+
+    @property
+    def quantities(self) -> dict[str, Floats]:
+        """The physical quantities that this model has, by name."""
+        return {name: values for name in (*_EXTENSIVE, *_OF_SPINS) if (values := getattr(self, name)) is not None}
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """β and the quantities, and for an estimate what tells how far to trust it."""
+        marks = () if self.guarantee == "exact" else (*_OF_BP, "negative_entropy")
+        return {"beta": self.betas, **self.quantities, **{name: getattr(self, name) for name in marks}}
+
+    @property
+    def doubts(self) -> list[str]:
+        """In words, at how many temperatures BP failed in each way."""
+        kinds = {"NOT CONVERGED": ~self.converged, "unstable": ~self.stable, "negative entropy": self.negative_entropy}
+        return [f"{kind} at {np.count_nonzero(marked)}" for kind, marked in kinds.items() if marked.any()]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each β."""
+        import pandas
+
+        return pandas.DataFrame(self.columns)
+
+    def plot(self, *quantities: str, **options: Any) -> "Figure":
+        """Draw some quantities against β; by default all. The options are those of `plot.curves.plot_curve`."""
+        from cavity.plot.curves import plot_curve
+
+        return plot_curve(self, *quantities, **options)
+
+    def __repr__(self) -> str:
+        price = f"; an exact answer needs {self.exact_cost}" if self.exact_cost else ""
+        words = ", ".join([f"{len(self)} temperatures", self.guarantee, *self.doubts])
+        return f"<Curve: {words}, by {self.method}{price}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(repr(self), list(self.columns), zip(*self.columns.values(), strict=True), len(self))

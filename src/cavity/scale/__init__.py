@@ -1,0 +1,1 @@
+"""Many independent tasks, on local cores or on a cluster, and resumable."""

@@ -285,7 +285,9 @@ def test_proofs_of_impossibility_outside_the_sweeps_are_raised():
     with pytest.raises(cv.ContradictionError):
         cv.infer(cv.Model([2] * 3, [cv.Ising([[0, 1], [1, 2], [0, 2]], 1.0), cv.Table([], 0.0)]), method=cv.BP())
     odd_ring = cv.Model([2] * 5, [cv.Parity(cv.graphs.chain(5)), cv.Parity([0, 4], parity=1)])
-    post = cv.infer(odd_ring, method=cv.BP())
+    with pytest.raises(cv.ContradictionError):
+        cv.infer(odd_ring, method=cv.BP())
+    post = cv.infer(odd_ring, method=cv.BP(leave_unstable=False))
     with pytest.raises(cv.ContradictionError):
         post.joint([0, 2])
     with pytest.raises(cv.ContradictionError):

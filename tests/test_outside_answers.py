@@ -40,8 +40,9 @@ def test_bethe_free_entropy_is_libdai_s_or_another_fixed_point(data):
             if abs(post.log_z - float(row["bethe_ln_z"])) > 1e-3:
                 elsewhere.append(row["name"])
                 check_fixed_point(model, evidence, post)
-                # The same code finds libDAI's fixed point by another schedule.
-                other = cv.infer(model, evidence=evidence, method=cv.BP(schedule="residual"))
+                # The same code finds libDAI's fixed point by another schedule, and it is unstable.
+                other = cv.infer(model, evidence=evidence, method=cv.BP(schedule="residual", leave_unstable=False))
+                assert not other.stability.stable
                 assert other.log_z == pytest.approx(float(row["bethe_ln_z"]), abs=1e-3)
     assert set(elsewhere) <= {"Pedigree_12"}
 

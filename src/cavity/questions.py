@@ -127,7 +127,9 @@ def most_probable(
     """Return the state of largest weight, the ground state of a spin model. The options are those of `infer`.
 
     With `over`, only those variables are chosen and the others are summed out (marginal MAP), which must be exact.
-    Otherwise, on a model too wide for that, it is the best state that max-product led to, with its true weight.
+    Otherwise, on a model too wide for that, it is the best state that a search finds, with its true weight.
+    The search uses all of `time_limit` unless it proves a state best. Without one it does a few seconds' work at most,
+    and the answer depends only on `rng`.
 
     >>> import cavity as cv
     >>> best = cv.most_probable(cv.ising([[0, 1], [1, 2]], [1.0, -2.0]), evidence={0: 1})
@@ -136,7 +138,7 @@ def most_probable(
     """
     model, graph, conditions = _checked(model, evidence, likelihoods, beta, rng)
     job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
-    request = Request("best_state", method, job, starting_messages(warm_start, graph, conditions))
+    request = Request("best_state", method, job, starting_messages(warm_start, graph, conditions), rng=rng)
     with job, explaining(model, graph, conditions, job):
         if over is not None:
             return _ranked(model, graph, conditions, over, 1, request)[0]

@@ -1,7 +1,7 @@
 """Answers, and how far to trust them."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -17,7 +17,7 @@ from cavity.conditions import Conditions
 from cavity.model import Model
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.messages import Messages, block_number
-from cavity.passing.solution import Solution
+from cavity.passing.solution import Solution, Stability
 from cavity.plan.cost import Cost
 
 if TYPE_CHECKING:
@@ -175,12 +175,25 @@ class Posterior(PartitionFunction, _OfModel):
 
     def correlation(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
         """⟨s_i s_j⟩ - ⟨s_i⟩⟨s_j⟩ of two-state variables, with state 0 as spin +1. Arrays of them broadcast."""
+        return self._of_pairs(self.solution.correlations, i, j)
+
+    def response(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
+        """∂⟨s_j⟩ / ∂(β h_i). If exact, this is the correlation. From BP it is linear response even where a bond joins
+        the two, and so costs one linear solve for each different i."""
+        return self._of_pairs(self.solution.responses, i, j)
+
+    @cached_property
+    def stability(self) -> Stability | None:
+        """The leading eigenvalues of BP at its last messages, or None if an exact engine gave the answer."""
+        return self.solution.stability()
+
+    def _of_pairs(self, find: Callable[[Indices, Indices], Floats], i: Any, j: Any) -> Any:
         first, second = self._spins(i, "i"), self._spins(j, "j")
         try:
             first, second = np.broadcast_arrays(first, second)
         except ValueError:
             raise ValueError(f"i has shape {first.shape}, which does not fit j's {second.shape}") from None
-        values = self.solution.correlations(first.flatten(), second.flatten()).reshape(first.shape)
+        values = find(first.flatten(), second.flatten()).reshape(first.shape)
         return values if values.ndim else float(values)
 
     def sample(self, count: int = 1, *, rng: Seed = None, progress: Progress | None = None) -> Indices:

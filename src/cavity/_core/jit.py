@@ -10,7 +10,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.caching import FunctionCache
+
+from cavity._core.stopwatch import stopwatch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,6 +36,17 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile `function` into the kernels that call it. Python cannot call it."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class _CompilerWatch(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        stopwatch.pause()
+
+    def on_end(self, _: Any) -> None:
+        stopwatch.resume()
+
+
+event.register("numba:compile", _CompilerWatch())
 
 
 class _PackageCache(FunctionCache):  # type: ignore[misc]

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import psutil
 
 from cavity._core.arrays import non_negative, whole_number
 from cavity._core.errors import TooLargeError
+from cavity._core.stopwatch import stopwatch
 
 Progress = Callable[[str, int, int], None]
 Item = TypeVar("Item")
@@ -36,13 +36,15 @@ class Job:
     ) -> None:
         self.threads = _usable_cores() if threads is None else whole_number(threads, "threads", least=1)
         self.time_limit = None if time_limit is None else non_negative(time_limit, "time_limit")
-        self._deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
+        self._deadline = stopwatch.now() + (math.inf if self.time_limit is None else self.time_limit)
         self._memory = None if memory is None else _parse_bytes(memory)
         if progress is not None and not callable(progress):
             raise TypeError(f"progress must be a function of (stage, done, total), not {progress!r}")
         self._progress = progress
         # What is left for all searches for elimination orders together, by their own count of work.
         self.search_seconds = 3.0
+        # How many single runs an elimination order will stand for, as in a sweep over temperatures.
+        self.runs = 1.0
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -54,11 +56,11 @@ class Job:
 
     @property
     def out_of_time(self) -> bool:
-        return time.monotonic() >= self._deadline
+        return stopwatch.now() >= self._deadline
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._deadline - stopwatch.now()
 
     @property
     def limits(self) -> dict[str, Any]:

@@ -158,11 +158,6 @@ def _constant(ring: RingType, log_value: float) -> Any:
     return ir.Constant(_vector(ring), [number] * ring.width)
 
 
-def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.Constant(kind, ir.Undefined), scalar, INDEX(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None))
-
-
 def _unpack(builder: Any, vector: Any) -> list[Any]:
     return [builder.extract_element(vector, INDEX(n)) for n in range(vector.type.count)]
 
@@ -187,7 +182,7 @@ def infinity(_typing: Any, ring: Any) -> Any:
 @builtin
 def spread(_typing: Any, ring: Any, stored: Any) -> Any:
     """One float, already in the ring's representation, in every lane."""
-    return LanesType(ring)(ring, types.float64), lambda _c, b, _s, args: _splat(b, _vector(ring), args[1])
+    return LanesType(ring)(ring, types.float64), lambda _c, b, _s, args: vm.splat(b, _vector(ring), args[1])
 
 
 @builtin
@@ -217,7 +212,7 @@ def first_lanes(_typing: Any, ring: Any, count: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         numbers = ir.Constant(ir.VectorType(INDEX, ring.width), list(range(ring.width)))
-        return builder.icmp_signed("<", numbers, _splat(builder, numbers.type, args[1]))
+        return builder.icmp_signed("<", numbers, vm.splat(builder, numbers.type, args[1]))
 
     return MaskType(ring)(ring, types.int64), emit
 
@@ -289,9 +284,9 @@ def logarithm(_typing: Any, ring: Any, value: Any, sign: Any, of_zero: Any) -> A
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         _, x, factor, otherwise = args
-        logs = builder.fmul(vm.log(builder, x), _splat(builder, x.type, factor))
+        logs = builder.fmul(vm.log(builder, x), vm.splat(builder, x.type, factor))
         return builder.select(
-            builder.fcmp_ordered(">", x, vm.constant(x, 1e-304)), logs, _splat(builder, x.type, otherwise)
+            builder.fcmp_ordered(">", x, vm.constant(x, 1e-304)), logs, vm.splat(builder, x.type, otherwise)
         )
 
     return LanesType(ring)(ring, value, types.float64, types.float64), emit
@@ -343,7 +338,7 @@ def damp(_typing: Any, new: Any, old: Any, damping: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         a, b, scalar = args
-        share = _splat(builder, a.type, scalar)
+        share = vm.splat(builder, a.type, scalar)
         if not new.ring.linear:
             kept = builder.fsub(vm.constant(a, 1.0), share)
             return builder.fadd(builder.fmul(a, kept), builder.fmul(b, share))

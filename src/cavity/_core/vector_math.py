@@ -22,11 +22,18 @@ def constant(like: Value, number: float) -> Value:
     return ir.Constant(like.type, [number] * like.type.count)
 
 
+def splat(builder: Builder, kind: Any, scalar: Value) -> Value:
+    first = builder.insert_element(ir.Constant(kind, ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None))
+
+
 def call(builder: Builder, name: str, *vectors: Value) -> Value:
     """Call one of LLVM's own element-wise functions."""
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f64")
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    )
     return builder.call(function, vectors)
 
 
@@ -66,6 +73,14 @@ def log(builder: Builder, x: Value) -> Value:
     return _fma(builder, k, math.log(2), _twice_atanh(builder, s, terms=11))
 
 
+def log1p(builder: Builder, t: Value) -> Value:
+    """ln(1 + t) = 2 atanh(t / (2 + t)), for t from 0 to 1."""
+    s = builder.fdiv(t, builder.fadd(t, constant(t, 2.0)))
+    # The series' terms would be subnormal for a tiny s, which is slow, and they add nothing.
+    square = builder.fmul(*[larger(builder, s, constant(s, 1e-9))] * 2)
+    return builder.fmul(s, _polynomial(builder, square, [2 / (2 * n + 1) for n in range(17)]))
+
+
 def log_add_exp(builder: Builder, a: Value, b: Value) -> Value:
     """ln(e^a + e^b), where either may be -inf."""
     top = larger(builder, a, b)
@@ -92,9 +107,7 @@ def _geometric_mix(builder: Builder, new: Value, old: Value, share: Value) -> Va
 
 
 def _log1p_exp(builder: Builder, gap: Value) -> Value:
-    # ln(1 + t) = 2 atanh(t / (2 + t)), and t <= 1.
-    t = exp(builder, gap)
-    return _twice_atanh(builder, builder.fdiv(t, builder.fadd(t, constant(t, 2.0))), terms=17)
+    return log1p(builder, exp(builder, gap))
 
 
 def _twice_atanh(builder: Builder, s: Value, terms: int) -> Value:

@@ -1,4 +1,4 @@
-"""The automatic method: the tree engine on forests, the junction tree where it is affordable, and else BP."""
+"""The automatic method: the tree engine on forests, the junction tree where it is affordable, and else BP or search."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Indices, Ints
+from cavity._core.arrays import Bools, Floats, Indices, Ints, Seed
 from cavity._core.errors import Impossible
 from cavity._core.job import Job
 from cavity.choosing.combined import CombinedSolver
 from cavity.choosing.probe import hopeless_cost
-from cavity.choosing.solvers import JunctionSolver, LoopySolver, Solver, TreeSolver
+from cavity.choosing.solvers import JunctionSolver, LoopySolver, SearchSolver, Solver, TreeSolver
 from cavity.conditions import Conditions
 from cavity.exact.method import Exact
 from cavity.junction.planning import (
@@ -51,6 +51,7 @@ class Request:
     start: Callable[[FactorGraph], Start | None] = lambda _: None
     order: Indices | None = None
     hasty: bool = True
+    rng: Seed = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, Exact | BP | None):
@@ -66,10 +67,9 @@ class Request:
 
     @property
     def seconds(self) -> float:
-        """How long an exact answer may be predicted to take."""
-        if self.job.time_limit is not None:
-            return self.job.time_limit
-        return AUTOMATIC_SECONDS if self.method is None else PATIENT_SECONDS
+        """How long one exact run may be predicted to take."""
+        default = AUTOMATIC_SECONDS if self.method is None else PATIENT_SECONDS
+        return (default if self.job.time_limit is None else self.job.time_limit) / self.job.runs
 
 
 def choose(graph: FactorGraph, conditions: Conditions, request: Request) -> Solver:
@@ -106,9 +106,10 @@ class _Division:
             part, costs = self._part(self._wide), [refusal.cost for refusal in self._refusals]
             seconds = request.seconds - self._seconds_left + sum(cost.seconds for cost in costs)
             cost = replace(max(costs, key=lambda cost: cost.seconds), seconds=seconds)
-            self._parts.append(
-                (part.variables, LoopySolver(part.graph, part.conditions, BP(), request.job, request.start, cost))
-            )
+            given = (part.graph, part.conditions, BP(), request.job, request.start, cost)
+            best_state = request.question == "best_state"
+            solver = SearchSolver(*given, rng=request.rng) if best_state else LoopySolver(*given)
+            self._parts.append((part.variables, solver))
         return self._parts
 
     @cached_property

@@ -12,7 +12,7 @@ from cavity._core.errors import Impossible
 from cavity._core.job import Job
 from cavity.choosing.solvers import Solver
 from cavity.passing.beliefs import Beliefs
-from cavity.passing.solution import Solution
+from cavity.passing.solution import Solution, Stability
 from cavity.plan.graph import FactorGraph
 from cavity.plan.parts import rows_inside
 from cavity.result import Answer
@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 class CombinedSolver:
-    """Each part is its variables and its solver. At most one part is an estimate."""
+    """Each part is its variables and its solver. Only the last part can be an estimate."""
 
     def __init__(self, graph: FactorGraph, parts: Sequence[tuple[Ints, Solver]]) -> None:
         self._graph, self.parts = graph, parts
@@ -29,8 +29,7 @@ class CombinedSolver:
     @property
     def trust(self) -> Answer:
         trusts = [solver.trust for _, solver in self.parts]
-        weakest = next((trust for trust in trusts if trust.method == "bp"), trusts[0])
-        return replace(weakest, method=" and ".join(dict.fromkeys(trust.method for trust in trusts)))
+        return replace(trusts[-1], method=" and ".join(dict.fromkeys(trust.method for trust in trusts)))
 
     @property
     def beliefs(self) -> Beliefs | None:
@@ -85,11 +84,20 @@ class CombinedSolution(Solution):
         return joint.transpose([axes.index(i) for i in variables])
 
     def correlations(self, first: Indices, second: Indices) -> Floats:
+        return self._of_pairs(lambda solution: solution.correlations, first, second)
+
+    def responses(self, first: Indices, second: Indices) -> Floats:
+        return self._of_pairs(lambda solution: solution.responses, first, second)
+
+    def stability(self) -> Stability | None:
+        return self._parts[-1][1].stability()
+
+    def _of_pairs(self, ask: Callable[[Solution], Callable[..., Floats]], first: Indices, second: Indices) -> Floats:
         values = np.zeros(len(first))
         for number, (_, solution) in enumerate(self._parts):
             own = (self._part_of[first] == number) & (self._part_of[second] == number)
             if own.any():
-                values[own] = solution.correlations(self._place[first[own]], self._place[second[own]])
+                values[own] = ask(solution)(self._place[first[own]], self._place[second[own]])
         return values
 
     def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices:

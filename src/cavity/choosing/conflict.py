@@ -1,6 +1,5 @@
 """Finding a few observations that cannot hold together."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ import numpy as np
 from cavity._core.arrays import Ints
 from cavity._core.errors import ContradictionError, Impossible, TooLargeError
 from cavity._core.job import Job
+from cavity._core.stopwatch import stopwatch
 from cavity.choosing.choice import Request, choose
 from cavity.conditions import Conditions
 from cavity.model import Model
@@ -48,7 +48,7 @@ def explaining(model: Model, graph: FactorGraph, conditions: Conditions, job: Jo
 
 def _conflict(graph: FactorGraph, conditions: Conditions, job: Job) -> Ints:
     """Shrink the observations until each one is needed, by bisecting for the last that is: O(k log n) trials."""
-    deadline = time.monotonic() + min(_SEARCH_SECONDS, job.seconds_left)
+    deadline = stopwatch.now() + min(_SEARCH_SECONDS, job.seconds_left)
 
     def impossible(chosen: list[int]) -> bool:
         fewer = replace(
@@ -66,11 +66,11 @@ def _conflict(graph: FactorGraph, conditions: Conditions, job: Job) -> Ints:
     # Throughout, `needed` with the first `enough` observations is known to be impossible.
     needed: list[int] = []
     enough = len(conditions.observed)
-    while enough and time.monotonic() < deadline:
+    while enough and stopwatch.now() < deadline:
         if impossible(needed):
             return np.array(needed[::-1], dtype=np.int64)
         too_few = 0
-        while enough - too_few > 1 and time.monotonic() < deadline:
+        while enough - too_few > 1 and stopwatch.now() < deadline:
             middle = (too_few + enough) // 2
             too_few, enough = (too_few, middle) if impossible([*needed, *range(middle)]) else (middle, enough)
         enough -= 1

@@ -1,10 +1,10 @@
-"""The three engines behind one interface."""
+"""The engines behind one interface."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Any, Protocol
 
-from cavity._core.arrays import Indices
+from cavity._core.arrays import Indices, Seed, generator
 from cavity._core.job import Job
 from cavity.conditions import Conditions
 from cavity.exact.tree import sum_product
@@ -16,15 +16,17 @@ from cavity.junction.sums import add_up
 from cavity.loopy.decode import decode
 from cavity.loopy.engine import Problem, Start
 from cavity.loopy.method import BP
-from cavity.loopy.run import Run, run_bp
+from cavity.loopy.run import Run, log_z_of_beliefs, run_bp
 from cavity.loopy.solution import LoopySolution
-from cavity.passing.beliefs import Beliefs, mean_energy
+from cavity.loopy.symmetry import find_fixed_point
+from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import Solution
 from cavity.passing.weights import log_prior
 from cavity.plan.cost import Cost
 from cavity.plan.forest import Forest, find_forest
 from cavity.plan.graph import FactorGraph
 from cavity.result import Answer
+from cavity.search.rounds import search
 
 
 class Solver(Protocol):
@@ -98,30 +100,43 @@ class LoopySolver:
         self.beliefs: Beliefs | None = None
 
     def posterior(self) -> tuple[Solution, float]:
-        run = self._run("sum")
-        if isinstance(run, TreeSolver):
-            return run.posterior()
-        return LoopySolution(run.beliefs, self._conditions, self._method, self._problem.job), run.log_z
+        point = find_fixed_point(self._problem, self._method, self._start)
+        if tree := self._note(point.run):
+            return tree.posterior()
+        return LoopySolution(point, self._conditions, self._method), self._log_z(point.run)
 
     def log_z(self) -> float:
-        run = self._run("sum")
-        return run.log_z() if isinstance(run, TreeSolver) else run.log_z
+        run = find_fixed_point(self._problem, self._method, self._start).run
+        return tree.log_z() if (tree := self._note(run)) else self._log_z(run)
 
     def best_state(self) -> Indices:
-        run = self._run("max")
-        return run.best_state() if isinstance(run, TreeSolver) else decode(self._problem, run.beliefs)
+        run = run_bp(self._problem, self._method, "max", self._start)
+        return tree.best_state() if (tree := self._note(run)) else decode(self._problem, run.beliefs)
 
-    def _run(self, rule: Literal["sum", "max"]) -> Run | TreeSolver:
-        run = run_bp(self._problem, self._method, rule, self._start)
+    def _note(self, run: Run) -> TreeSolver | None:
+        """A forest has one fixed point, which two passes reach without the error that a tolerance leaves."""
         self.beliefs = run.beliefs
         self.trust = replace(self.trust, converged=run.converged, residuals=run.residuals)
-        # A forest has one fixed point, which two passes reach without the error that a tolerance leaves.
-        if run.converged and (forest := find_forest(self._problem.graph)) is not None:
-            self.trust = replace(self.trust, guarantee="exact")
-            return TreeSolver(forest, self._conditions, self._problem.job)
-        if rule == "sum" and self._method.tol and not run.converged:
-            # Far from a fixed point the form in messages is unbounded, while the form in beliefs stays sane.
-            energy, entropy = run.beliefs.energy_and_entropy
-            soft = -mean_energy(run.beliefs.graph, self._conditions.likelihoods, run.beliefs.marginals)
-            return replace(run, log_z=entropy - self._conditions.beta * energy + soft)
-        return run
+        if not run.converged or (forest := find_forest(self._problem.graph)) is None:
+            return None
+        self.trust = replace(self.trust, guarantee="exact")
+        return TreeSolver(forest, self._conditions, self._problem.job)
+
+    def _log_z(self, run: Run) -> float:
+        return run.log_z if run.converged or not self._method.tol else log_z_of_beliefs(run.beliefs, self._conditions)
+
+
+class SearchSolver(LoopySolver):
+    """For the best state, max-product is only the start."""
+
+    def __init__(self, *arguments: Any, rng: Seed) -> None:
+        super().__init__(*arguments)
+        self._rng = generator(0 if rng is None else rng)
+
+    def best_state(self) -> Indices:
+        found = search(self._problem, self._start, self._rng)
+        self.beliefs = found.run.beliefs
+        self.trust = replace(self.trust, method="search", residuals=found.run.residuals)
+        if found.proved:
+            self.trust = replace(self.trust, guarantee="exact", exact_cost=None)
+        return found.states

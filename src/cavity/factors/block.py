@@ -18,6 +18,8 @@ TABLE, EVEN_ODD, POTTS, CLAUSE = range(4)
 
 # (m, k) scopes, with m log tables or one.
 Piece = tuple[Indices, Floats]
+# Bases (m,) or (1,), strides (m, k) or (k,), and tables (m, length) or (1, length).
+Lookup = tuple[Ints, Ints, Floats]
 
 
 class Block(ABC):
@@ -102,6 +104,10 @@ class Block(ABC):
     @abstractmethod
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         """For each level and factor, the states at that level under independent (q, m) log weights."""
+
+    @abstractmethod
+    def lookup(self) -> Lookup:
+        """The same factors as ln ψ = table[base + Σ strides × states], with a table as short as the kind allows."""
 
     def links(self, carries: Indices) -> list[Piece] | None:
         """The same factors as chains of small tables, or None if the kind has no such form.

@@ -10,7 +10,7 @@ from cavity._core.arrays import Bools, Floats, Indices, Ints, real_array, requir
 from cavity._core.jit import as_index, inline
 from cavity._core.lanes import Strip, lane, one, zero
 from cavity._core.rings import Ring
-from cavity.factors.block import CLAUSE, Block, Piece, scope_array
+from cavity.factors.block import CLAUSE, Block, Lookup, Piece, scope_array
 from cavity.factors.mass import Mass
 
 
@@ -52,6 +52,10 @@ class Clause(Block):
         logs = np.zeros((len(self.log_levels), *self.shape))
         logs[np.arange(len(logs)), *(self.log_levels[:, ::2] == 0).T.astype(int)] = -np.inf
         return logs
+
+    def lookup(self) -> Lookup:
+        by_true_literals = np.where(np.arange(self.arity + 1), 0.0, -np.inf)[None]
+        return self.negated.sum(axis=1), np.where(self.negated, -1, 1), by_true_literals
 
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         cavities = np.stack(log_cavities)

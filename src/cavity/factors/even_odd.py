@@ -9,7 +9,7 @@ from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.jit import as_index, inline
 from cavity._core.lanes import Strip, lane, one, zero
 from cavity._core.rings import Ring
-from cavity.factors.block import EVEN_ODD, Block, Piece
+from cavity.factors.block import EVEN_ODD, Block, Lookup, Piece
 from cavity.factors.mass import Mass
 
 
@@ -20,6 +20,10 @@ class EvenOdd(Block):
 
     def level(self, states: NDArray[Any]) -> Ints:
         return np.asarray(states.sum(axis=-1, dtype=np.int64) % 2)
+
+    def lookup(self) -> Lookup:
+        by_count = self.log_levels[:, np.arange(self.arity + 1) % 2]
+        return np.zeros(1, dtype=np.int64), np.ones(self.arity, dtype=np.int64), by_count
 
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         # Axis 0 runs over sets of bits, which are merged in pairs; axis 1 is a set's parity.

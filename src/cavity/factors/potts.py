@@ -10,7 +10,7 @@ from cavity._core.arrays import Floats, Indices, Ints, finite_array
 from cavity._core.jit import inline
 from cavity._core.lanes import Strip, zero
 from cavity._core.rings import Ring
-from cavity.factors.block import POTTS, Block, one_or_each, scope_array
+from cavity.factors.block import POTTS, Block, Lookup, one_or_each, scope_array
 from cavity.factors.draw import pick
 from cavity.factors.mass import Mass
 
@@ -42,6 +42,10 @@ class Potts(Block):
 
     def level(self, states: NDArray[Any]) -> Ints:
         return np.asarray(states[..., 0] == states[..., 1], dtype=np.int64)
+
+    def lookup(self) -> Lookup:
+        q = self.shape[0]
+        return np.array([q - 1]), np.array([1, -1]), self.log_levels[:, (np.arange(1 - q, q) == 0).astype(np.int64)]
 
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         first, second = map(Mass.of_single_states, log_cavities)

@@ -22,7 +22,7 @@ from cavity._core.arrays import (
 from cavity._core.jit import inline
 from cavity._core.lanes import Strip, is_binary, zero
 from cavity._core.rings import Ring
-from cavity.factors.block import TABLE, Block, scope_array
+from cavity.factors.block import TABLE, Block, Lookup, scope_array
 from cavity.factors.draw import pick
 from cavity.factors.mass import Mass
 
@@ -94,8 +94,11 @@ class Table(Block):
         return self.log_values
 
     def level(self, states: NDArray[Any]) -> Ints:
+        return np.asarray(states @ self.lookup()[1])
+
+    def lookup(self) -> Lookup:
         strides = [math.prod(self.shape[axis + 1 :]) for axis in range(self.arity)]
-        return np.asarray(states @ np.array(strides, dtype=np.int64))
+        return np.zeros(1, dtype=np.int64), np.array(strides, dtype=np.int64), self.log_levels
 
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         return Mass.of_single_states(outer_sum(log_cavities))

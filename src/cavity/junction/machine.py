@@ -97,7 +97,6 @@ class Machine:
 
     def _load(self, domains: Domains) -> float:
         scheme, store, program, count = self.scheme, self.store, self.buckets.program, self.buckets.factors
-        axes = scheme.variables[program.scopes[: program.tables["axes"][:count].sum()]]
         strides, shifts, first = np.empty(len(domains.counts), dtype=np.int64), np.empty(count), 0
         for source, beta in zip(scheme.problem.sources, (scheme.problem.conditions.beta, 1.0, 1.0), strict=True):
             own = slice(first, first := first + source.size)
@@ -107,7 +106,7 @@ class Machine:
                 domains,
                 beta,
                 targets,
-                axes,
+                scheme.factor_axes,
                 strides,
                 self.origins,
                 store.entries,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from itertools import product
+from typing import Self
 
 import numpy as np
 
@@ -97,13 +98,23 @@ class Scheme:
         return int(self.buckets.program.tables["size"][: self.buckets.factors].sum())
 
     @cached_property
-    def memory(self) -> int:
-        """The bytes that a run on one thread holds at its peak, this plan included."""
+    def factor_axes(self) -> Indices:
+        """The free variables of each factor, end to end, in the order of its axes in the buckets."""
+        program = self.buckets.program
+        return self.variables[program.scopes[: program.tables["axes"][: self.buckets.factors].sum()]]
+
+    @property
+    def plan_memory(self) -> int:
         plan = sum(array.nbytes for array in (*self.buckets.program, *self.problem.incidence, *self.problem.domains))
         tables = sum(array.nbytes for source in self.problem.sources for array in source)
+        return _OVERHEAD + 2 * plan + tables
+
+    @cached_property
+    def memory(self) -> int:
+        """The bytes that a run on one thread holds at its peak, this plan included."""
         beliefs = 32 * (len(self.problem.priors.logs) + len(self.problem.probes.logs)) + 64 * self.slices
         running = 8 * (self.buckets.entries + 2 * self.factor_entries) + self.thread_memory
-        return _OVERHEAD + 2 * plan + tables + beliefs + running
+        return self.plan_memory + beliefs + running
 
     @cached_property
     def thread_memory(self) -> int:
@@ -129,7 +140,7 @@ class Scheme:
     def each_slice(self) -> Iterator[tuple[int, ...]]:
         return product(*map(range, self.problem.domains.counts[list(self.cutset)].tolist()))
 
-    def within(self, memory: float, seconds: float) -> "Scheme | None":
+    def within(self, memory: float, seconds: float) -> Self | None:
         """Condition on one variable after another until the memory suffices. None if the time runs out first."""
         scheme = self
         while scheme.seconds <= seconds:

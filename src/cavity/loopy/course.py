@@ -33,10 +33,8 @@ class Course:
     """Damping cures oscillation, and the residual schedule cures slow drift in a small part of the graph."""
 
     def __init__(self, method: BP, graph: FactorGraph) -> None:
-        entries = sum(len(g) * (sum(g.shape) + g.log_levels.shape[1] // 4) for g in graph.groups)
-        affordable = min(max(_WORK // max(entries, 1), 1000), 20_000)
-        self.max_sweeps = int(method.max_sweeps or (affordable if method.tol else 1000))
-        self.stage, *self._untried = _stages(method, entries)
+        self.max_sweeps = sweep_limit(method, graph)
+        self.stage, *self._untried = _stages(method, _entries(graph))
         self.converged = False
         # The change in log odds at which to stop.
         self.enough = max(-math.log1p(-method.tol), _ROUNDING) if method.tol else -1.0
@@ -73,6 +71,15 @@ class Course:
         latest, before = max(self._changes[-window:]), max(self._changes[-2 * window : -window])
         if latest > _PROGRESS * before:
             self.stage, self._stage_start = self._untried.pop(0), self.sweeps
+
+
+def sweep_limit(method: BP, graph: FactorGraph) -> int:
+    affordable = min(max(_WORK // max(_entries(graph), 1), 1000), 20_000)
+    return int(method.max_sweeps or (affordable if method.tol else 1000))
+
+
+def _entries(graph: FactorGraph) -> int:
+    return sum(len(g) * (sum(g.shape) + g.log_levels.shape[1] // 4) for g in graph.groups)
 
 
 def _stages(method: BP, entries: int) -> list[Stage]:

@@ -1,7 +1,6 @@
 """What the schedules on general factors have in common."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -47,8 +46,8 @@ class Engine(Protocol):
         """Return the beliefs, and the Bethe free entropy from the messages."""
 
 
-class GeneralEngine(ABC):
-    """Messages with an entry for each state, on factors of any kind."""
+class MessageStore:
+    """Messages with an entry for each state, on factors of any kind. A schedule adds `advance`."""
 
     def __init__(self, ring: Ring, problem: Problem, start: Start | None) -> None:
         self.ring, self.problem = ring, problem
@@ -68,9 +67,6 @@ class GeneralEngine(ABC):
         self.products = self.prior.copy()
         if start is not None:
             self._load(start)
-
-    @abstractmethod
-    def advance(self, damping: float, most: int, enough: float) -> list[float]: ...
 
     def beliefs(self) -> Beliefs:
         return self._beliefs(normalised(self.ring, self.network.beliefs, self.network.offsets)[0])

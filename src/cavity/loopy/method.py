@@ -25,12 +25,16 @@ class BP:
         With `tol=0` it runs exactly `max_sweeps` sweeps, and adapts nothing.
     max_sweeps
         The run stops here, converged or not. The default is 1000, and up to 20,000 on small models.
+    leave_unstable
+        Whether sum-product moves on from a fixed point that only the model's symmetry holds, such as a ferromagnet's
+        paramagnetic one below its transition.
     """
 
     schedule: Schedule | None = None
     damping: float | None = None
     tol: float = 1e-9
     max_sweeps: int | None = None
+    leave_unstable: bool = True
 
     def __post_init__(self) -> None:
         if self.schedule is not None and self.schedule not in get_args(Schedule):

@@ -9,7 +9,7 @@ from cavity._core.arrays import Bools, Floats
 from cavity._core.jit import kernel
 from cavity._core.lanes import is_linear, larger, largest_lane, one
 from cavity._core.rings import SIMD_WIDTH, Ring
-from cavity.loopy.engine import CHUNK, GeneralEngine, Problem, Start
+from cavity.loopy.engine import CHUNK, MessageStore, Problem, Start
 from cavity.loopy.ownership import Ownership
 from cavity.loopy.update import commit, deposit, settle
 from cavity.passing.network import FINE, Network, check, load_cavities, locate, new_scratch, send
@@ -27,7 +27,7 @@ def lane_count(graph: FactorGraph) -> int:
     return 1 if padding > max(2 * real, _SMALL) else SIMD_WIDTH
 
 
-class ParallelEngine(GeneralEngine):
+class ParallelEngine(MessageStore):
     def __init__(self, ring: Ring, problem: Problem, start: Start | None) -> None:
         super().__init__(ring, problem, start)
         self._ownership = Ownership(self.layout, self.network.variables, self.chunks)

@@ -14,7 +14,7 @@ from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import ranges
 from cavity._core.lanes import sum_of_logs
 from cavity._core.rings import Ring
-from cavity.loopy.engine import CHUNK, GeneralEngine, Problem, Start
+from cavity.loopy.engine import CHUNK, MessageStore, Problem, Start
 from cavity.loopy.sequential import commit_in_place
 from cavity.passing.network import FINE, Network, check, load_cavities, locate, send
 from cavity.plan.adjacency import Adjacency, list_adjacency
@@ -33,7 +33,7 @@ class _Queue(NamedTuple):
     untold_count: Indices
 
 
-class ResidualEngine(GeneralEngine):
+class ResidualEngine(MessageStore):
     def __init__(self, ring: Ring, problem: Problem, start: Start | None) -> None:
         super().__init__(ring, problem, start)
         size, heap = problem.graph.size, level_heap(problem.graph.model_order(), _UNSEEN)

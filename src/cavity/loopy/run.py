@@ -5,6 +5,7 @@ from typing import Literal
 
 from cavity._core.arrays import Floats
 from cavity._core.rings import SIMD_WIDTH, Arithmetic, Ring
+from cavity.conditions import Conditions
 from cavity.loopy.course import Course
 from cavity.loopy.engine import Engine, Problem, Start
 from cavity.loopy.method import BP, Schedule
@@ -12,7 +13,7 @@ from cavity.loopy.parallel import ParallelEngine, lane_count
 from cavity.loopy.residual import ResidualEngine
 from cavity.loopy.sequential import SequentialEngine
 from cavity.loopy.spins import SpinEngine, is_ising
-from cavity.passing.beliefs import Beliefs
+from cavity.passing.beliefs import Beliefs, mean_energy
 from cavity.passing.network import RangeLost
 
 
@@ -33,6 +34,12 @@ def run_bp(problem: Problem, method: BP, rule: Literal["sum", "max"], start: Sta
     except RangeLost:
         pass
     return _run("log", problem, method, start)
+
+
+def log_z_of_beliefs(beliefs: Beliefs, conditions: Conditions) -> float:
+    """H - βU + the mean log likelihood. Far from a fixed point this stays sane, while the form in messages does not."""
+    energy, entropy = beliefs.energy_and_entropy
+    return entropy - conditions.beta * energy - mean_energy(beliefs.graph, conditions.likelihoods, beliefs.marginals)
 
 
 def _run(arithmetic: Arithmetic, problem: Problem, method: BP, start: Start | None) -> Run:

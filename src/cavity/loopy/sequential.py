@@ -6,12 +6,12 @@ from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import ranges
 from cavity._core.lanes import Lanes, lane, larger, one, strip
 from cavity._core.rings import Ring
-from cavity.loopy.engine import CHUNK, GeneralEngine, Problem, Start
+from cavity.loopy.engine import CHUNK, MessageStore, Problem, Start
 from cavity.loopy.update import commit
 from cavity.passing.network import FINE, Network, Tile, check, load_cavities, locate, send, slot_range
 
 
-class SequentialEngine(GeneralEngine):
+class SequentialEngine(MessageStore):
     def __init__(self, ring: Ring, problem: Problem, start: Start | None) -> None:
         super().__init__(ring, problem, start)
         order = problem.graph.model_order()

@@ -2,19 +2,21 @@
 
 import math
 import warnings
+from functools import cached_property
 
 import numpy as np
 
 from cavity._core.arrays import Floats, Indices
-from cavity._core.errors import Impossible, TooLargeError
+from cavity._core.errors import CavityError, Impossible, TooLargeError
 from cavity._core.job import Job
 from cavity.conditions import Conditions
 from cavity.loopy.engine import Problem
 from cavity.loopy.method import BP
 from cavity.loopy.run import run_bp
-from cavity.passing.beliefs import Beliefs
-from cavity.passing.solution import ClampingSolution, PassedSolution, proved_impossible
+from cavity.loopy.symmetry import FixedPoint
+from cavity.passing.solution import ClampingSolution, PassedSolution, Stability, by_spin, proved_impossible
 from cavity.passing.weights import log_prior
+from cavity.plan.forest import find_forest
 
 # The largest structured factor that is expanded to read a joint from it.
 _LARGEST_BELIEF = 1 << 20
@@ -23,11 +25,47 @@ _MOST_RUNS = 4096
 
 
 class LoopySolution(PassedSolution, ClampingSolution):
-    """Variables in one factor get that factor's belief. Others get μ(x_i) μ(x_j | x_i), by clamping x_i."""
+    """Variables in one factor get that factor's belief. Other pairs of spins get their linear response, and other
+    joints μ(x_i) μ(x_j | x_i), by clamping x_i."""
 
-    def __init__(self, beliefs: Beliefs, conditions: Conditions, method: BP, job: Job) -> None:
-        super().__init__(beliefs)
-        self.conditions, self.method, self._limits = conditions, method, job.limits
+    def __init__(self, point: FixedPoint, conditions: Conditions, method: BP) -> None:
+        super().__init__(point.run.beliefs)
+        self.conditions, self.method, self._limits = conditions, method, point.problem.job.limits
+        self._run = point.run
+
+    @cached_property
+    def _point(self) -> FixedPoint:
+        """Made afresh, since a result should not hold on to the slopes unasked, nor to a job's threads."""
+        job = Job(**self._limits | {"threads": 1})
+        return FixedPoint(
+            Problem(self.graph, self.conditions.beta, log_prior(self.graph, self.conditions), job), self._run
+        )
+
+    def stability(self) -> Stability:
+        return Stability(0.0, 0.0) if find_forest(self.graph) is not None else self._point.stability
+
+    def responses(self, first: Indices, second: Indices) -> Floats:
+        def answer(i: int, partners: Indices) -> Floats:
+            if (values := self._response(i, partners)) is None:
+                raise CavityError("linear response needs a fixed point that is not critical, and BP reached none")
+            return values
+
+        return by_spin(answer, first, second)
+
+    def correlations_with(self, i: int, partners: Indices) -> Floats:
+        if (values := self._response(i, partners)) is None:
+            return super().correlations_with(i, partners)
+        # Near an instability the response outgrows what any distribution with these marginals could give.
+        up, down = self.marginal(i)
+        ups, downs = (self.marginals[self.graph.offsets[partners] + state] for state in (0, 1))
+        return np.clip(values, -4 * np.minimum(up * ups, down * downs), 4 * np.minimum(up * downs, down * ups))
+
+    def _response(self, i: int, partners: Indices) -> Floats | None:
+        push, offsets = np.zeros(len(self.marginals)), self.graph.offsets
+        push[offsets[i] : offsets[i] + 2] = 1.0, -1.0
+        if not self._run.converged or (change := self._point.linearised.response(push)) is None:
+            return None
+        return np.asarray(change[offsets[partners]] - change[offsets[partners] + 1])
 
     def joint(self, variables: list[int]) -> Floats:
         if len(variables) < 2:
@@ -79,4 +117,4 @@ class LoopySolution(PassedSolution, ClampingSolution):
                 return None
         if self.method.tol and not run.converged:
             warnings.warn("BP did not converge with a variable clamped, so this may be far off", stacklevel=4)
-        return LoopySolution(run.beliefs, conditions, self.method, job)
+        return LoopySolution(FixedPoint(problem, run), conditions, self.method)

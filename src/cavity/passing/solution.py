@@ -1,14 +1,34 @@
 """What an engine leaves behind to answer further questions. Variables are given by position."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices, Ints, equal_rows
 from cavity._core.errors import ContradictionError
 from cavity._core.job import Job
 from cavity.passing.beliefs import Beliefs
 from cavity.plan.graph import FactorGraph
+
+# An eigenvalue is measured to about this, so it must be as far above 1 to count.
+MARGINAL = 1 + 1e-6
+
+
+class Stability(NamedTuple):
+    """How a parallel sweep of BP amplifies a small change of the messages.
+
+    `ferromagnetic` is the rightmost eigenvalue of the sweep's Jacobian, the growth of a coherent change.
+    `spin_glass` is the growth of the variance of independent random changes (the de Almeida-Thouless criterion).
+    """
+
+    ferromagnetic: float
+    spin_glass: float
+
+    @property
+    def stable(self) -> bool:
+        return max(self) <= MARGINAL
 
 
 class Solution(ABC):
@@ -33,6 +53,13 @@ class Solution(ABC):
     @abstractmethod
     def factor_beliefs(self, block: int) -> Floats:
         """For a block of message-passing factors."""
+
+    def responses(self, first: Indices, second: Indices) -> Floats:
+        """An exact response to a field is the correlation itself."""
+        return self.correlations(first, second)
+
+    def stability(self) -> Stability | None:
+        return None
 
     def marginal(self, i: int) -> Floats:
         return self.marginals[self.graph.offsets[i] : self.graph.offsets[i + 1]]
@@ -85,19 +112,27 @@ class ClampingSolution(WholeSolution):
                     values[bonded] = spin_correlation(self.group_beliefs(number, rows[bonded]))
                     open_pairs &= ~bonded
 
-        # Clamping a spin answers all of its pairs at once, so clamp the side that has fewer spins.
-        if len(np.unique(second[open_pairs])) < len(np.unique(first[open_pairs])):
-            first, second = second, first
-        for i in np.unique(first[open_pairs]).tolist():
-            pairs = np.flatnonzero(open_pairs & (first == i))
-            joints = np.zeros((len(pairs), 2, 2))
-            for state, chance in enumerate(self.marginal(i)):
-                if chance and (clamped := self.clamped(i, state)) is not None:
-                    joints[:, state] = chance * clamped.marginals[graph.offsets[second[pairs], None] + both]
-            if not joints.any():
-                raise proved_impossible()
-            values[pairs] = spin_correlation(joints)
+        values[open_pairs] = by_spin(self.correlations_with, first[open_pairs], second[open_pairs])
         return np.asarray(values)
+
+    def correlations_with(self, i: int, partners: Indices) -> Floats:
+        joints = np.zeros((len(partners), 2, 2))
+        for state, chance in enumerate(self.marginal(i)):
+            if chance and (clamped := self.clamped(i, state)) is not None:
+                joints[:, state] = chance * clamped.marginals[self.graph.offsets[partners, None] + np.arange(2)]
+        if not joints.any():
+            raise proved_impossible()
+        return spin_correlation(joints)
+
+
+def by_spin(answer: Callable[[int, Indices], Floats], first: Indices, second: Indices) -> Floats:
+    """Find a symmetric quantity of pairs. One `answer` serves all pairs of a spin, so take the side that has fewer."""
+    if len(np.unique(second)) < len(np.unique(first)):
+        first, second = second, first
+    values = np.empty(len(first))
+    for (i,), pairs in equal_rows(first[:, None]):
+        values[pairs] = answer(int(i), second[pairs])
+    return values
 
 
 def proved_impossible() -> ContradictionError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cavity._core.arrays import Bools, Floats
 from cavity._core.notebook import html_table
+from cavity.passing.solution import MARGINAL
 from cavity.plan.cost import Cost
 from cavity.result import Guarantee
 
@@ -60,7 +61,7 @@ class Curve:
     @property
     def stable(self) -> Bools:
         """False where either eigenvalue is above 1."""
-        return np.asarray(np.maximum(self.ferromagnetic_eigenvalue, self.spin_glass_eigenvalue) <= 1 + 1e-9)
+        return np.asarray(np.maximum(self.ferromagnetic_eigenvalue, self.spin_glass_eigenvalue) <= MARGINAL)
 
     @property
     def negative_entropy(self) -> Bools:

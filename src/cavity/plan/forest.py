@@ -26,6 +26,13 @@ class Forest:
     def roots(self) -> Indices:
         return np.flatnonzero(self.up_factor < 0).astype(np.int32)
 
+    @property
+    def leaves_first(self) -> Indices:
+        """The variables, each before the parent of the factor above it."""
+        turns = np.full(len(self.order) + 1, len(self.order))
+        turns[self.order] = np.arange(len(self.order))
+        return np.argsort(turns[self.up_factor], kind="stable").astype(np.int32)
+
 
 def find_forest(graph: FactorGraph) -> Forest | None:
     """Return the graph's rooted form, or None if it has a loop."""

@@ -61,8 +61,8 @@ def search_order(starts: Ints, members: Indices, counts: Ints, late: Bools, seco
     improved = 0
     for number in range(10**6):
         needed = totals * SECONDS_PER_ENTRY
-        within_reach = np.minimum(needed[needed < _HOPELESS * seconds], seconds).sum()
-        swept = number > 0 or needed.sum() < search.spent
+        within_reach = np.minimum(needed[needed < _HOPELESS * seconds], seconds).sum() * job.runs
+        swept = number > 0 or needed.sum() * job.runs < search.spent
         share = _SHARE_WHILE_IMPROVING if number < 12 + 3 * improved else _SHARE
         if job.out_of_time or (
             swept and search.spent >= min(share * within_reach, _LONGEST_SEARCH, job.search_seconds)

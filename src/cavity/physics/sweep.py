@@ -1,0 +1,137 @@
+"""Thermodynamics over a range of temperatures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Seed, frozen, generator, real_array, require
+from cavity._core.errors import Impossible
+from cavity._core.job import Job, Progress
+from cavity.choosing.choice import Method, Request, choose
+from cavity.choosing.combined import CombinedSolver
+from cavity.choosing.conflict import explaining
+from cavity.choosing.solvers import JunctionSolver, TreeSolver
+from cavity.conditions import Conditions, Evidence, Likelihoods
+from cavity.exact.method import Exact
+from cavity.io.foreign import as_model
+from cavity.junction.planning import TooWide, reduce_within
+from cavity.junction.temperatures import SweepScheme, plan_sweep, sweep_exactly
+from cavity.loopy.method import BP
+from cavity.loopy.temperatures import Verdicts, sweep_with_bp
+from cavity.passing.thermal import Thermal
+from cavity.physics.curve import Curve
+from cavity.plan.cost import Cost
+from cavity.plan.graph import FactorGraph
+from cavity.plan.parts import restrict
+
+MOST_TEMPERATURES = 10**6
+# In SIMD lanes, this many temperatures with their moments take as long as one plain run of the junction tree.
+_TEMPERATURES_PER_RUN = 4
+# A forest of small tables is worth its linear time at any size, so each variable adds this to the time allowed.
+_FOREST_SECONDS = 1e-5
+
+
+def sweep(
+    model: Any,
+    betas: ArrayLike | None = None,
+    *,
+    evidence: Evidence | None = None,
+    likelihoods: Likelihoods | None = None,
+    method: Method | None = None,
+    time_limit: float | None = None,
+    memory: float | str | None = None,
+    threads: int | None = None,
+    rng: Seed = None,
+    progress: Progress | None = None,
+) -> Curve:
+    """Return ln Z, the free energy, energy, entropy and specific heat at every β, and for spins their order too.
+
+    `betas` defaults to 100 values from 0.1 to 4. The options are those of `infer`, and the limits are for the whole
+    sweep. It is exact wherever that is affordable. Elsewhere BP goes from hot to cold, each run starting from the last.
+
+    >>> import cavity as cv
+    >>> curve = cv.sweep(cv.ising([[0, 1]], 1.0), betas=[0.0, 1.0])
+    >>> curve.energy.round(4), curve.specific_heat.round(4), curve.guarantee
+    (array([ 0.    , -0.7616]), array([0.  , 0.42]), 'exact')
+    """
+    model, temperatures = as_model(model), _checked(np.linspace(0.1, 4, 100) if betas is None else betas)
+    graph, conditions = (
+        FactorGraph(model.cardinalities, model.factors),
+        Conditions.check(model, evidence, likelihoods, 1),
+    )
+    generator(rng)
+    spins, count = graph.binary and graph.size > 0, len(temperatures)
+    job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
+    job.runs = max(count / _TEMPERATURES_PER_RUN, 1.0)
+    with job, explaining(model, graph, conditions, job):
+        schemes, wide, names, cost = _plan(graph, conditions, Request("log_z", method, job, hasty=False), count, spins)
+        parts, verdicts = [sweep_exactly(scheme, temperatures, job) for scheme in schemes], Verdicts.unneeded(count)
+        if wide.any():
+            part = restrict(graph, conditions, wide)
+            rule = method if isinstance(method, BP) else None
+            thermal, verdicts = sweep_with_bp(part.graph, part.conditions, rule, temperatures, spins, job)
+            parts.append(thermal)
+    whole, size = Thermal(*np.sum(parts, axis=0)), graph.size
+    return Curve(
+        betas=temperatures,
+        size=size,
+        log_z=whole.log_z,
+        energy=whole.energy,
+        entropy=whole.entropy,
+        specific_heat=temperatures * (temperatures * whole.energy_variance),
+        magnetization=whole.spin / size if spins else None,
+        overlap=whole.squares / size if spins else None,
+        susceptibility=temperatures * whole.spin_variance / size if spins else None,
+        converged=verdicts.converged,
+        ferromagnetic_eigenvalue=verdicts.ferromagnetic,
+        spin_glass_eigenvalue=verdicts.spin_glass,
+        guarantee="exact" if verdicts.exact else "estimate",
+        method=" and ".join(dict.fromkeys(names)),
+        exact_cost=None if verdicts.exact else cost,
+    )
+
+
+def _checked(betas: ArrayLike) -> Floats:
+    if isinstance(betas, Sequence | np.ndarray) and getattr(betas, "ndim", 1) and len(betas) > MOST_TEMPERATURES:
+        raise ValueError(f"betas has {len(betas)} values, but the limit is {MOST_TEMPERATURES}")
+    values = np.atleast_1d(real_array(betas, "betas"))
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"betas must be a list of at least one number, not an array of shape {values.shape}")
+    require(values, (values >= 0) & (values <= LARGEST_LOG), "betas", f"β must be from 0 to {LARGEST_LOG:g}")
+    return frozen(values + 0.0)
+
+
+def _plan(
+    graph: FactorGraph, conditions: Conditions, request: Request, count: int, spins: bool
+) -> tuple[list[SweepScheme], Bools, list[str], Cost | None]:
+    """Return the exact parts, the variables left to BP, the engines' names, and what an exact answer would cost."""
+    job, solver = request.job, choose(graph, conditions, request)
+    schemes, names, wide = [], [], np.zeros(graph.size, dtype=np.bool_)
+    seconds, cost = request.seconds * job.runs, solver.trust.exact_cost
+    cost = cost and replace(cost, seconds=cost.seconds * job.runs)
+    for variables, part in solver.parts if isinstance(solver, CombinedSolver) else [(np.arange(graph.size), solver)]:
+        try:
+            if isinstance(part, TreeSolver):
+                allowed = seconds + _FOREST_SECONDS * len(variables) * job.runs
+                problem = reduce_within(part.forest.layout.graph, part.conditions, allowed / job.runs, job)
+                order = part.forest.leaves_first
+                if len(problem.free) > len(order):
+                    free, ordering = problem.order(None, allowed / job.runs, job)
+                    order = free[np.argsort(ordering.turns, kind="stable")]
+                schemes.append(plan_sweep(problem, order, count, spins, allowed, job))
+            elif isinstance(part, JunctionSolver):
+                schemes.append(plan_sweep(part.scheme.problem, part.scheme.whole_order, count, spins, seconds, job))
+                seconds -= schemes[-1].seconds
+            else:
+                wide[variables] = True
+        except TooWide as refusal:
+            if isinstance(request.method, Exact):
+                raise
+            wide[variables], cost = True, cost or refusal.cost
+        except Impossible as proof:
+            raise proof.within(variables) from None
+        names.append("bp" if wide[variables[:1]].any() else part.trust.method)
+    return schemes, wide, names, cost

@@ -1,0 +1,35 @@
+"""A first state, from max-product that is pushed ever harder toward its own beliefs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cavity._core.arrays import Indices
+from cavity.loopy.decode import decode
+from cavity.loopy.engine import Problem, Start
+from cavity.loopy.method import BP
+from cavity.loopy.run import Run, run_bp
+
+# The share of each variable's log belief that is added to its prior, round by round.
+_FEEDBACK = (0.1, 0.3, 0.6)
+_SWEEPS = (2, 100)
+_SECONDS_PER_ENTRY = 2e-9
+
+
+def reinforce(problem: Problem, start: Start | None, seconds: float) -> tuple[Run, list[Indices]]:
+    """Return the plain run that comes first, and the states decoded before and after the feedback."""
+    entries = sum(len(group) * (sum(group.shape) + group.log_levels.shape[1]) for group in problem.graph.groups)
+    sweeps = int(np.clip(seconds / (1 + len(_FEEDBACK)) / (_SECONDS_PER_ENTRY * entries + 1e-5), *_SWEEPS))
+    method = BP(damping=0.5, tol=1e-6, max_sweeps=sweeps)
+    plain = run = run_bp(problem, method, "max", start)
+    states = [decode(problem, plain.beliefs)]
+    if plain.converged or sweeps == _SWEEPS[0]:
+        return plain, states
+    for feedback in _FEEDBACK:
+        if problem.job.out_of_time:
+            return plain, states
+        push, prior = feedback * run.beliefs.log_marginals, problem.prior
+        widened = prior.total_range - float(push.sum(where=push > -np.inf))
+        pushed = replace(problem, prior=replace(prior, logs=prior.logs + push, total_range=widened))
+        run = run_bp(pushed, method, "max", run.beliefs.log_messages)
+    return plain, [*states, decode(pushed, run.beliefs)]

@@ -1,0 +1,151 @@
+"""Improving a state by solving a narrow subgraph exactly, with all other variables held as they are."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Floats, Indices, Ints
+from cavity._core.jit import as_index, inline, kernel
+from cavity._core.job import Job
+from cavity.conditions import Conditions
+from cavity.junction.problem import Reduced
+from cavity.junction.pruning import domains_of
+from cavity.junction.scheme import Scheme, Want
+from cavity.junction.states import best_states
+from cavity.junction.tables import Tables, flatten
+from cavity.plan.adjacency import breadth_first
+from cavity.plan.graph import FactorGraph
+from cavity.search.landscape import Landscape, position
+
+_NOBODY = np.empty(0, dtype=np.int64)
+_NO_TABLES = flatten([])
+
+
+class _Region(NamedTuple):
+    """`turns` gives each variable's place in `order`, or -1 if it is held. `buckets` lists each turn's later turns."""
+
+    order: Indices
+    turns: Indices
+    buckets: Indices
+    lengths: Indices
+    sizes: Ints
+
+
+def solve_subgraph(land: Landscape, states: Indices, centre: int, count: int, largest: int, job: Job) -> float:
+    """Free up to `count` variables around `centre`, such that no bucket passes `largest` entries, and set them to
+    their best joint state. Returns the seconds that this is predicted to take."""
+    cardinalities = np.diff(land.offsets)
+    order = breadth_first(land.adjacency, centre, count, np.zeros(len(states), dtype=np.bool_))[::-1]
+    order = order[cardinalities[order] > 1]
+    turns = np.full(len(states), -1, dtype=np.int32)
+    turns[order] = np.arange(len(order))
+    buckets = np.empty((len(order), largest.bit_length()), dtype=np.int32)
+    _narrow(land, _Region(order, turns, buckets, np.zeros_like(order), cardinalities[order]), largest)
+
+    free = order[turns[order] >= 0]
+    turns[free], counts = np.arange(len(free)), cardinalities[free]
+    offsets, everyone = np.append(0, np.cumsum(counts)), np.arange(len(free) + 1)
+    prior = land.prior[np.repeat(land.offsets[free] - offsets[:-1], counts) + np.arange(offsets[-1])]
+    problem = Reduced(
+        FactorGraph(counts.astype(np.int32), ()),
+        Conditions(1.0, _NOBODY, _NOBODY, ()),
+        _held_tables(land, states, free, turns),
+        _NO_TABLES,
+        Tables(everyone, everyone[:-1].astype(np.int32), offsets[:-1], prior, np.zeros(len(free), dtype=np.bool_)),
+        0.0,
+        domains_of(offsets, prior > -np.inf),
+    )
+    eliminated = np.flatnonzero(problem.free).astype(np.int32)
+    scheme = Scheme(problem, eliminated, Want.NOTHING, len(eliminated))
+    states[free] = best_states(scheme, 1, job)[0][1]
+    return scheme.seconds + 1e-3
+
+
+def _held_tables(land: Landscape, states: Indices, free: Indices, turns: Indices) -> Tables:
+    """The factors that touch free variables, as tables on those alone."""
+    room = int((land.adjacency.starts[free + 1] - land.adjacency.starts[free]).sum())
+    factors, members = np.empty((2, room), dtype=np.int32)
+    starts, firsts = np.zeros((2, room + 1), dtype=np.int64)
+    count = _list_factors(land, free, turns, np.zeros(len(land.bases), np.bool_), factors, starts, members, firsts)
+    logs = np.empty(firsts[count])
+    _fill_tables(land, states, turns, factors[:count], firsts, np.empty(np.diff(firsts).max(initial=1), np.int64), logs)
+    return Tables(starts[: count + 1], members[: starts[count]], firsts[:count], logs, np.zeros(count, dtype=np.bool_))
+
+
+@inline
+def _admit(land: Landscape, region: _Region, turn: int, later: int, largest: int) -> None:
+    """Put a later variable in a bucket, or hold it if there is no room."""
+    bucket, i = region.buckets[turn], region.order[later]
+    if later <= turn or region.turns[i] < 0:
+        return
+    kept, size = 0, land.offsets[region.order[turn] + 1] - land.offsets[region.order[turn]]
+    for k in range(region.lengths[turn]):
+        if bucket[k] != later and region.turns[region.order[bucket[k]]] >= 0:
+            size *= region.sizes[bucket[k]]
+            bucket[kept], kept = bucket[k], kept + 1
+    if size * region.sizes[later] <= largest:
+        bucket[kept], kept = later, kept + 1
+    else:
+        region.turns[i] = -1
+    region.lengths[turn] = kept
+
+
+@kernel
+def _narrow(land: Landscape, region: _Region, largest: int) -> None:
+    """Eliminate the variables in order, on paper only."""
+    adjacency = land.adjacency
+    for turn in range(len(region.order)):
+        i, bucket = region.order[turn], region.buckets[turn]
+        for n in range(adjacency.starts[i], adjacency.starts[i + 1] if region.turns[i] >= 0 else 0):
+            for e in range(adjacency.edges[adjacency.factors[n]], adjacency.edges[adjacency.factors[n] + 1]):
+                if region.turns[adjacency.variables[e]] > turn:
+                    _admit(land, region, turn, as_index(region.turns[adjacency.variables[e]]), largest)
+        parent = len(region.order)
+        for k in range(region.lengths[turn]):
+            parent = min(parent, bucket[k]) if region.turns[region.order[bucket[k]]] >= 0 else parent
+        for k in range(region.lengths[turn] if parent < len(region.order) else 0):
+            _admit(land, region, parent, as_index(bucket[k]), largest)
+
+
+@kernel
+def _list_factors(
+    land: Landscape,
+    free: Indices,
+    turns: Indices,
+    seen: Bools,
+    factors: Indices,
+    starts: Ints,
+    members: Indices,
+    firsts: Ints,
+) -> int:
+    adjacency, count = land.adjacency, 0
+    for turn in range(len(free)):
+        for n in range(adjacency.starts[free[turn]], adjacency.starts[free[turn] + 1]):
+            a, listed, size = adjacency.factors[n], starts[count], 1
+            if seen[a]:
+                continue
+            for e in range(adjacency.edges[a], adjacency.edges[a + 1]):
+                i = adjacency.variables[e]
+                if turns[i] >= 0:
+                    members[listed], listed, size = turns[i], listed + 1, size * (land.offsets[i + 1] - land.offsets[i])
+            seen[a], factors[count], starts[count + 1], firsts[count + 1] = True, a, listed, firsts[count] + size
+            count += 1
+    return count
+
+
+@kernel
+def _fill_tables(
+    land: Landscape, states: Indices, turns: Indices, factors: Indices, firsts: Ints, box: Ints, logs: Floats
+) -> None:
+    for n in range(len(factors)):
+        a, size = as_index(factors[n]), 1
+        box[0], shift = position(land, a, states), 0
+        for e in range(land.adjacency.edges[a + 1] - 1, land.adjacency.edges[a] - 1, -1):
+            i = land.adjacency.variables[e]
+            if turns[i] >= 0:
+                shift -= land.strides[e] * states[i]
+                for k in range(size, size * (land.offsets[i + 1] - land.offsets[i])):
+                    box[k] = box[k - size] + land.strides[e]
+                size *= land.offsets[i + 1] - land.offsets[i]
+        for k in range(size):
+            logs[firsts[n] + k] = land.levels[box[k] + shift]

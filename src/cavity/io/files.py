@@ -6,9 +6,10 @@ import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 from cavity._core.errors import FormatError
 
@@ -36,11 +37,21 @@ def read_text(path: FilePath) -> str:
 
 def write_text(path: FilePath, pieces: Iterable[str]) -> None:
     """Replace a file whole or not at all. A name that ends in .gz is gzipped."""
+    with replacing(path) as raw:
+        packed = Path(path).suffix.lower() == ".gz"
+        with gzip.GzipFile("", "wb", 6, raw, mtime=0) if packed else nullcontext(raw) as stream:
+            for piece in pieces:
+                stream.write(piece.encode())
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
+    """Yield a stream whose bytes take a file's place once the block has ended without an error."""
     given = Path(path)
     if given.exists() and not given.is_file():
         # A pipe or a device cannot be replaced, and holds nothing to lose.
-        with given.open("w", encoding="utf-8") as device:
-            device.writelines(pieces)
+        with given.open("wb") as device:
+            yield device
         return
     target = given.resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
@@ -48,10 +59,7 @@ def write_text(path: FilePath, pieces: Iterable[str]) -> None:
         with draft.open("xb") as raw:
             if target.exists():
                 shutil.copymode(target, draft)
-            packed = given.suffix.lower() == ".gz"
-            with gzip.GzipFile("", "wb", 6, raw, mtime=0) if packed else nullcontext(raw) as stream:
-                for piece in pieces:
-                    stream.write(piece.encode())
+            yield raw
             raw.flush()
             os.fsync(raw.fileno())
         draft.replace(target)

@@ -22,6 +22,8 @@ from cavity.plan.cost import Cost
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Guarantee = Literal["exact", "bounded", "estimate"]
 
@@ -92,6 +94,12 @@ class Answer:
     def sweeps(self) -> int:
         """The sweeps of BP that were run; 0 for the exact engines."""
         return len(self.residuals)
+
+    def plot_convergence(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw BP's residual at each sweep."""
+        from cavity.plot.convergence import plot_convergence
+
+        return plot_convergence(self, ax=ax)
 
     def _describe(self, headline: str) -> str:
         trust = self.guarantee if self.converged else f"NOT CONVERGED after {self.sweeps} sweeps"

@@ -71,16 +71,21 @@ def infer(
     task: o.TaskOption = o.Task.MAR,
     thermodynamics: o.Thermodynamics = False,
     output: o.Output = None,
+    plot: o.Plot = None,
+    plot_convergence: o.PlotConvergence = None,
 ) -> None:
     """Print every marginal and ln Z. Exits with 3 if BP did not converge."""
     if task is o.Task.PR and form is not o.Format.UAI:
         raise ValueError("--task applies to --format uai only")
     if rows is not None and (thermodynamics or time_limit is not None):
         raise ValueError("--rows takes neither --thermodynamics nor --time-limit")
+    if rows is not None and (plot or plot_convergence):
+        raise ValueError("--rows takes neither --plot nor --plot-convergence")
     with progress_bar() as progress:
         from cavity.cli import render
 
         model = cv.read(model_file, format=model_format)
+        draw.require_drawable(model, plot)
         observed = o.gather_evidence(model, evidence, evidence_file)
         options: dict[str, Any] = {
             "beta": beta,
@@ -96,6 +101,7 @@ def infer(
             answers = plan.infer_many(cv.read_rows(rows, model), **options)
     if rows is None:
         emit(render.posterior(post, form, task, thermodynamics), output)
+        draw.save_plots(post, plot, plot_convergence)
         conclude(post, already_told=form is o.Format.TABLE and output is None)
     else:
         emit(render.row_posteriors(answers, form), output)
@@ -123,12 +129,15 @@ def most_probable(
     threads: o.Threads = None,
     form: o.FormatOption = o.Format.TABLE,
     output: o.Output = None,
+    plot: o.Plot = None,
+    plot_convergence: o.PlotConvergence = None,
 ) -> None:
     """Print the most probable state. Exits with 3 if BP did not converge."""
     with progress_bar() as progress:
         from cavity.cli import render
 
         model = cv.read(model_file, format=model_format)
+        draw.require_drawable(model, plot)
         asked = [o.variable_called(model, name) for name in over or []]
         asked += [] if query_file is None else cv.read_query(query_file, model)
         chosen = o.choose_method(method, schedule, damping, tol, max_sweeps)
@@ -149,6 +158,7 @@ def most_probable(
     if ranked[0].log_weight == float("-inf"):
         fail("no state of positive weight was found, though one may exist")
     emit(render.best_states(ranked, form, as_list=top is not None), output)
+    draw.save_plots(ranked[0], plot, plot_convergence)
     conclude(ranked[0], already_told=form is o.Format.TABLE and output is None)
 
 

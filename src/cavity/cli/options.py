@@ -1,5 +1,6 @@
 """The options that several commands take, and their translation into the library's arguments."""
 
+import os
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -41,6 +42,21 @@ def _option(*flags: str, help: str, panel: str | None = None, metavar: str | Non
     return Option(*flags, help=help, case_sensitive=False, rich_help_panel=panel, metavar=metavar)
 
 
+def figure_option(*flags: str, help: str, panel: str | None = None) -> Any:
+    """A file for a picture, which is checked before the command starts its work."""
+    return Option(*flags, help=help, rich_help_panel=panel, metavar="FILE", callback=_prepare_for_figure)
+
+
+def _prepare_for_figure(path: Path | None) -> Path | None:
+    if path is not None:
+        from cavity.plot.saving import check_figure_path
+
+        check_figure_path(path)
+        # A command opens no window. A notebook that runs it may also have named a backend that only the notebook has.
+        os.environ["MPLBACKEND"] = "agg"
+    return path
+
+
 ModelFile = Annotated[
     Path,
     Argument(
@@ -69,6 +85,12 @@ Threads = Annotated[int | None, _option(help="All cores by default.", panel=_LIM
 FormatOption = Annotated[Format, _option("--format", help="All but table give full precision.", panel=_OUTPUT)]
 Output = Annotated[
     Path | None, _option("--output", "-o", help="Write to this file, not standard output.", panel=_OUTPUT)
+]
+Plot = Annotated[
+    Path | None, figure_option("--plot", help="Also draw the answer, as .png, .svg or .pdf.", panel=_OUTPUT)
+]
+PlotConvergence = Annotated[
+    Path | None, figure_option("--plot-convergence", help="Also draw BP's residual at each sweep.", panel=_OUTPUT)
 ]
 Thermodynamics = Annotated[
     bool, _option("--thermodynamics", help="Add the energy, entropy and free energy.", panel=_OUTPUT)

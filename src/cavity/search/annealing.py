@@ -8,7 +8,7 @@ from cavity.search.clock import Clock
 from cavity.search.replicas import Replicas
 
 # Cooling starts where this share of the proposed moves is taken at a loss, and ends at the second.
-HOT, COLD = 0.1, 1e-3
+_HOT, _COLD = 0.07, 1e-3
 _PILOT_COOLING, _PILOT_STEPS = 0.8, 80
 # A run is cut into at least this many calls, each at most this long.
 _CALLS, _CALL_SECONDS = 100, 0.02
@@ -21,15 +21,15 @@ class Annealer:
         self.replicas, self._clock, self._tick = replicas, clock, tick
         temperature = replicas.scale
         for _ in range(_PILOT_STEPS):
-            if self._sweep(np.full(1, temperature)) > 2 * HOT or temperature > 100 * replicas.scale or not tick():
+            if self._sweep(np.full(1, temperature)) > 2 * _HOT or temperature > 100 * replicas.scale or not tick():
                 break
             temperature *= 2
         repeats = int(np.clip(1e-5 / replicas.sweep_seconds, 1, 20))
         self._hot = self._cold = temperature
         for _ in range(_PILOT_STEPS):
             uphill = self._sweep(np.full(repeats, self._cold))
-            self._hot = self._cold if uphill > HOT else self._hot
-            if uphill < COLD or not tick():
+            self._hot = self._cold if uphill > _HOT else self._hot
+            if uphill < _COLD or not tick():
                 break
             self._cold *= _PILOT_COOLING
 

@@ -23,6 +23,7 @@ from cavity._core.vectors import (
     view,
 )
 from cavity.search.landscape import Landscape, position
+from cavity.search.spins import couplings_and_fields, is_spin_glass
 
 REPLICAS = 16
 _WIDTH = Width(REPLICAS)
@@ -53,12 +54,6 @@ def replicas_of(land: Landscape, start: Indices, rng: np.random.Generator) -> Re
     return (_SpinReplicas if is_spin_glass(land) else _FactorReplicas)(land, start, seeds)
 
 
-def is_spin_glass(land: Landscape) -> bool:
-    """Whether all factors are soft and on pairs of bits, whatever their kind."""
-    pairs = (np.diff(land.adjacency.edges) == 2).all() and (np.diff(land.offsets) == 2).all()
-    return bool(pairs and land.levels.min(initial=0.0) > -land.penalty)
-
-
 class _Bonds(NamedTuple):
     starts: Ints
     neighbours: Indices
@@ -68,15 +63,7 @@ class _Bonds(NamedTuple):
 
 class _SpinReplicas:
     def __init__(self, land: Landscape, start: Indices, seeds: NDArray[np.uint32]) -> None:
-        adjacency, (first, second) = land.adjacency, land.strides.reshape(-1, 2).T
-        both_up, up_down, down_up, both_down = (
-            land.levels[land.bases + at] for at in (0, second, first, first + second)
-        )
-        couplings = ((both_up - up_down) + (both_down - down_up)) / 4
-        pulls = ((both_up - both_down)[:, None] + np.outer(up_down - down_up, [1, -1])) / 4
-        fields = (
-            np.bincount(adjacency.variables, pulls.reshape(-1), len(start)) + (land.prior[::2] - land.prior[1::2]) / 2
-        )
+        adjacency, (couplings, fields) = land.adjacency, couplings_and_fields(land)
         self.scale = 2 * float(np.abs(couplings).max(initial=0.0)) or 1.0
         self._bonds = _Bonds(
             adjacency.starts,

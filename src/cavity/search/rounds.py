@@ -14,17 +14,21 @@ from cavity.search.annealing import Annealer
 from cavity.search.clock import Clock
 from cavity.search.landscape import Landscape, absorb, loss, survey
 from cavity.search.reinforcement import reinforce
-from cavity.search.replicas import REPLICAS, is_spin_glass, replicas_of
+from cavity.search.replicas import REPLICAS, replicas_of
+from cavity.search.spins import is_spin_glass, renormalise
 from cavity.search.subgraphs import solve_subgraph
 
 # Without a time limit, a search gets this long for each edge, within these bounds.
 _SECONDS_PER_EDGE, _DEFAULT_SECONDS = 5e-5, (0.2, 5.0)
 _MAX_PRODUCT_SHARE = 0.05
+_CROSSING_SECONDS = 1e-8
+# The share of an annealing of spins that is spent before they are tied into blocks.
+_FINE_SHARE = 0.7
 # The first round takes this share of the time, and each is this much longer than the last.
-FIRST_ROUND, GROWTH = 0.01, 3.0
+_FIRST_ROUND, _GROWTH = 0.01, 3.0
 # The share of a round that goes to exact moves. Between spins they add little to annealing.
-EXACT_SHARE, EXACT_SHARE_OF_SPINS = 0.6, 0.1
-_LARGEST_REGION, SMALLEST_BUCKET, _LARGEST_BUCKET = 10_000, 1 << 6, 1 << 18
+_EXACT_SHARE, _EXACT_SHARE_OF_SPINS = 0.6, 0.05
+_LARGEST_REGION, _SMALLEST_BUCKET, _LARGEST_BUCKET = 10_000, 1 << 6, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,6 @@ class _Chain:
     ) -> None:
         self._land, self._best, self._clock, self._rng, self._stop, self._job = land, best, clock, rng, stop, job
         self._spins, self._quiet = is_spin_glass(land), Job(**job.limits | {"threads": 1})
-        self._crossing_seconds = 1e-8 * len(land.strides)
 
     def run(self) -> Indices:
         try:
@@ -81,51 +84,59 @@ class _Chain:
     def _rounds(self) -> None:
         land, clock = self._land, self._clock
         annealer = Annealer(replicas_of(land, self._best, self._rng), clock, self._going)
-        share = EXACT_SHARE_OF_SPINS if self._spins else EXACT_SHARE
-        crossing = 2 * REPLICAS * self._crossing_seconds
-        length = max(FIRST_ROUND * clock.total, 5 * crossing)
+        share = _EXACT_SHARE_OF_SPINS if self._spins else _EXACT_SHARE
+        length = max(_FIRST_ROUND * clock.total, 10 * REPLICAS * _CROSSING_SECONDS * len(land.strides))
         while loss(land, self._best) != (0, 0) and self._going():
             left = clock.total - clock.now
-            length = left if left < (1 + GROWTH) * length else length
+            length = left if left < (1 + _GROWTH) * length else length
             end = clock.now + length
-            annealer.cool(max((1 - share) * length - crossing, 0.3 * length))
-            challenger = self._crossed(annealer.replicas.states())
+            challenger = self._anneal(land, annealer, (1 - share) * length, self._best)
             if loss(land, challenger)[0]:
                 annealer.replicas.enforce()
             self._polish(challenger, (clock.now + end) / 2)
-            self._cross(self._best, challenger)
+            self._cross(land, self._best, challenger)
             self._polish(self._best, end)
-            length *= GROWTH
+            length *= _GROWTH
 
-    def _crossed(self, replicas: Indices) -> Indices:
-        """Merge the replicas into the best of them."""
-        first, *others = sorted(replicas, key=lambda states: loss(self._land, states))
+    def _anneal(self, land: Landscape, annealer: Annealer, seconds: float, known: Indices) -> Indices:
+        """Cool the replicas and merge them into the best. Spins then go on as blocks, with `known` as a parent too."""
+        end = self._clock.now + seconds
+        crossing = REPLICAS * (1 + self._spins) * _CROSSING_SECONDS * len(land.strides)
+        annealer.cool(max((_FINE_SHARE if self._spins else 1) * seconds - crossing, 0.3 * seconds))
+        first, *others = sorted(annealer.replicas.states(), key=lambda states: loss(land, states))
         for other in others:
             if self._going():
-                self._cross(first, other)
+                self._cross(land, first, other)
+        if self._spins and self._clock.now + crossing < end and self._going():
+            self._clock.count(crossing + 5e-4)
+            if (coarse := renormalise(land, [first, known, *others], self._quiet)) is not None:
+                start = np.zeros(len(coarse.land.offsets) - 1, dtype=np.int32)
+                inner = Annealer(replicas_of(coarse.land, start, self._rng), self._clock, self._going)
+                found = self._anneal(coarse.land, inner, max(end - self._clock.now, 1e-4), start)
+                self._cross(land, first, coarse.expand(found))
         return np.asarray(first)
 
-    def _cross(self, states: Indices, rival: Indices) -> None:
-        absorb(self._land, states, rival)
+    def _cross(self, land: Landscape, states: Indices, rival: Indices) -> None:
+        absorb(land, states, rival)
         # Where a glass's replicas agree, one differs from the other's mirror image.
         if self._spins:
-            absorb(self._land, states, 1 - rival)
-        self._clock.count((1 + self._spins) * self._crossing_seconds)
+            absorb(land, states, 1 - rival)
+        self._clock.count((1 + self._spins) * _CROSSING_SECONDS * len(land.strides) + 2e-5)
 
     def _polish(self, states: Indices, end: float) -> None:
         """Make exact moves until `end`, with wider subgraphs when narrow ones stop helping."""
-        clock, largest, before = self._clock, SMALLEST_BUCKET, loss(self._land, states)
+        clock, largest, before = self._clock, _SMALLEST_BUCKET, loss(self._land, states)
         per_variable = 2e-6 + 2e-7 * len(self._land.strides) / len(states)
         while before != (0, 0) and self._going():
             count = min(int((end - clock.now - 1e-3) / (per_variable + 4e-9 * largest)), len(states), _LARGEST_REGION)
             if count < min(len(states), 100):
-                if largest == SMALLEST_BUCKET:
+                if largest == _SMALLEST_BUCKET:
                     return
-                largest = SMALLEST_BUCKET
+                largest = _SMALLEST_BUCKET
                 continue
             centre = int(self._rng.integers(len(states)))
             clock.count(solve_subgraph(self._land, states, centre, count, largest, self._quiet))
             if (after := loss(self._land, states)) >= before:
                 limit = min(_LARGEST_BUCKET, self._quiet.table_memory / (8 * count))
-                largest = 2 * largest if 2 * largest <= limit else SMALLEST_BUCKET
+                largest = 2 * largest if 2 * largest <= limit else _SMALLEST_BUCKET
             before = after

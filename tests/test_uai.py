@@ -105,7 +105,7 @@ def test_other_encodings_and_suffixes_are_named(saved):
     with pytest.raises(cv.FormatError, match="UTF-16"):
         cv.read(saved(CLEAN.encode("utf-16")))
     with pytest.raises(cv.FormatError, match="suffix"):
-        cv.read(saved(CLEAN, "model.txt"))
+        cv.read(saved(CLEAN, "model.dat"))
     assert len(cv.read(saved(CLEAN, "model.txt"), format="uai").variables) == 3
 
 

@@ -13,7 +13,7 @@ from cavity.factors.block import Block, one_or_each, scope_array
 from cavity.factors.ising import Ising
 from cavity.factors.potts import Potts
 from cavity.factors.table import Table
-from cavity.model import Model, first_repeat
+from cavity.model import Model, first_repeat, require_model
 from cavity.plan.repeats import first_with_same_variables
 
 Fields = ArrayLike | Mapping[Any, ArrayLike]
@@ -64,6 +64,29 @@ def potts(
             raise ValueError(f"fields must have shape ({q},) or ({graph.size}, {q}), not {strengths.shape}")
         blocks.append(Table(graph.sites(), log_values=strengths))
     return graph.model(q, blocks)
+
+
+def cut_weight(model: Model, states: ArrayLike) -> Any:
+    """The total weight w = -J of the bonds whose spins differ, for state indices of shape (n,) or (rows, n).
+
+    The model must have Ising pairs only, as that of a max-cut file does. Its ground state is the largest cut.
+
+    >>> cut_weight(ising([[0, 1], [1, 2], [0, 2]], [-1.0, -2.0, -4.0]), [0, 0, 1])
+    6.0
+    """
+    require_model(model)
+    for block in model.factors:
+        if not isinstance(block, Ising) or block.arity != 2:
+            raise ValueError(f"model must have Ising pairs only, with no fields or constant, but it has {block!r}")
+    return (model.log_weight(states) - model.log_weight(np.zeros(len(model.variables), dtype=np.int32))) / 2
+
+
+def nonzero_terms(positions: Indices, couplings: Floats) -> list[Block]:
+    """A block of Ising terms with repeats added, or none. Zeros are left out, since they would widen the graph."""
+    positions, couplings = _add_repeats(positions, couplings)
+    kept = couplings != 0
+    block = Ising(positions[kept], couplings[kept])
+    return [block.unchecked(block.scopes, block.shape, block.log_levels)] if len(block) else []
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,8 @@ from cavity.factors.block import Block
 from cavity.factors.clause import Clause
 from cavity.io.files import FilePath
 from cavity.io.numbers import Numbers, Source
-from cavity.io.tables import at_positions
+from cavity.io.tables import MOST_UNUSED, at_positions
 from cavity.model import Model
-
-# Variables that a header may claim beyond one for each number in the file. Each costs a name.
-MOST_UNUSED = 10**6
 
 # A comment starts with c. A lone % ends the file: SATLIB puts a 0 after it that is not an empty clause.
 _COMMENT = re.compile(r'^[ \t"]*+(?:[cC].*|%[ \t,;"]*+$[\s\S]*)|(?:#|//|%|(?<=\s)c\b).*', re.MULTILINE)

@@ -7,10 +7,12 @@ from pathlib import Path
 from cavity._core.errors import FormatError
 from cavity.io.bif import format_bif, read_bif
 from cavity.io.dimacs import read_cnf
+from cavity.io.edge_list import read_edges
 from cavity.io.files import FilePath, write_text
 from cavity.io.foreign import as_model
 from cavity.io.hugin import read_net
 from cavity.io.libdai import format_fg, read_fg
+from cavity.io.maxcut import read_maxcut
 from cavity.io.uai import format_uai, read_uai
 from cavity.io.xdsl import xdsl_model
 from cavity.io.xml_tree import Document
@@ -19,12 +21,15 @@ from cavity.model import Model
 
 
 def read(path: FilePath, *, format: str | None = None) -> Model:
-    """Read a model, gzipped or not: uai, bif, xmlbif, net, xdsl, fg or cnf, by the suffix unless `format` is given."""
+    """Read a model, gzipped or not: uai, bif, xmlbif, net, xdsl, fg, cnf, maxcut or edges.
+
+    The suffix tells the format, unless `format` is given.
+    """
     return READERS[_format_of(path, format)](path)
 
 
 def write(model: object, path: FilePath, *, format: str | None = None) -> None:
-    """Write a model, or one of pgmpy or pyAgrum, as uai, bif, xmlbif or fg.
+    """Write a model, or one of pgmpy, pyAgrum or dimod, as uai, bif, xmlbif or fg.
 
     The file is gzipped if its name ends in .gz, and is replaced whole or not at all.
     """
@@ -51,6 +56,8 @@ READERS: dict[str, Callable[[FilePath], Model]] = {
     "xdsl": _read_xml,
     "fg": read_fg,
     "cnf": read_cnf,
+    "maxcut": read_maxcut,
+    "edges": read_edges,
 }
 WRITERS: dict[str, Callable[[Model], Iterator[str]]] = {
     "uai": format_uai,
@@ -58,7 +65,12 @@ WRITERS: dict[str, Callable[[Model], Iterator[str]]] = {
     "xmlbif": format_xmlbif,
     "fg": format_fg,
 }
-_ALIASES = {"xml": "xmlbif", "bifxml": "xmlbif", "dimacs": "cnf"}
+_ALIASES = {
+    **dict.fromkeys(("xml", "bifxml"), "xmlbif"),
+    "dimacs": "cnf",
+    **dict.fromkeys(("txt", "mc", "gset", "rud", "sparse"), "maxcut"),
+    **dict.fromkeys(("csv", "tsv", "edgelist"), "edges"),
+}
 
 
 def _format_of(path: FilePath, format: str | None) -> str:

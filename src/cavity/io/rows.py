@@ -41,7 +41,7 @@ def read_rows(path: FilePath, model: Model) -> list[dict[Any, Any]]:
     keys = [column.variable for column in columns]
 
     rows, filled = [], 0
-    for line, cells in _records(name, text, header):
+    for line, cells in records(name, text, header.delimiter, below=header.line):
         # A short row is refused, since nothing tells which of its cells was dropped.
         if "".join(cells if len(cells) < width else cells[len(columns) :]).strip():
             cause = f"the row has {len(cells)} cell(s), but the header has {width}, separated by {header.delimiter!r}"
@@ -182,17 +182,17 @@ def _columns(name: str, header: _Header, variables: _Cells, model: Model) -> lis
     return columns
 
 
-def _records(name: str, text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each record below the header, with its first line. Blank lines are left out."""
-    lines = islice(io.StringIO(text), header.line, None)
+def records(name: str, text: str, delimiter: str, *, below: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each record below some line, with its first line. Blank lines are left out."""
+    lines = islice(io.StringIO(text), below, None)
     # A line of spaces would look like one empty cell, which is written "".
     emptied = (line if line.strip(" \n\xa0") else "\n" for line in lines)
-    reader = csv.reader(emptied, delimiter=header.delimiter, skipinitialspace=True)
-    line = header.line + 1
+    reader = csv.reader(emptied, delimiter=delimiter, skipinitialspace=True)
+    line = below + 1
     try:
         for cells in reader:
             if len(cells) > 1 or cells == [""] or "".join(cells).strip():
                 yield line, cells
-            line = header.line + reader.line_num + 1
+            line = below + reader.line_num + 1
     except csv.Error as error:
         raise FormatError(name, line, f"the row cannot be read ({error}); is a quote left open?") from None

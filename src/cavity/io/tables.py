@@ -15,6 +15,8 @@ from cavity.model import Model
 
 # Entries that one file may imply without listing them. A few bytes can claim any number.
 MOST_IMPLIED = 2**25
+# Variables that a header may claim beyond those that the rest of its file could use.
+MOST_UNUSED = 10**6
 # The formats have only full tables. This many entries make a file of some gigabytes.
 _MOST_WRITTEN = 2**29
 _LARGEST_EXPANSION = 2**24

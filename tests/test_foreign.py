@@ -3,12 +3,15 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from file_checks import GARDEN, eliminate, families, network
 from numpy.testing import assert_allclose
 
 import cavity as cv
 from cavity.io.foreign import as_model
+from cavity.loopy.spins import is_ising
+from cavity.plan.graph import FactorGraph
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -50,8 +53,8 @@ def test_a_model_is_returned_and_other_things_are_refused():
             as_model(other)
 
 
-def test_neither_library_is_imported():
-    code = "import sys, cavity.io.formats; print(sorted({'pgmpy', 'pyagrum', 'pandas'} & set(sys.modules)))"
+def test_no_other_library_is_imported():
+    code = "import sys, cavity.io.formats; print(sorted({'pgmpy', 'pyagrum', 'dimod', 'pandas'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
@@ -138,3 +141,62 @@ def test_questions_take_other_libraries_models_directly():
     expected = gum.getPosterior(network, target="a", evs={"d": 1}).tolist()
     assert_allclose(cv.infer(network, evidence={"d": "1"}).marginal("a"), expected)
     assert_allclose(cv.prepare(network).infer_many([{"d": "1"}]).marginal("a")[0], expected)
+
+
+@pytest.fixture
+def dimod():
+    return pytest.importorskip("dimod")
+
+
+def assert_matches_every_sample(theirs, samples):
+    model, energies = as_model(theirs), samples.record.energy
+    rows = samples.data(["sample"], sorted_by=None)
+    states = [[model.state_index(v, sample[v]) for v in model.variables] for (sample,) in rows]
+    assert_allclose(model.log_weight(states), -energies, atol=1e-12)
+    assert cv.partition_function(theirs, beta=0.7).log_z == pytest.approx(np.logaddexp.reduce(-0.7 * energies))
+    best = cv.most_probable(theirs)
+    assert theirs.energy(best.assignment) == pytest.approx(-best.log_weight) == energies.min()
+
+
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+@pytest.mark.parametrize("labels", [range(5), [3, 0, 4, 1, 2], ["a", (0, 1), (1, 0), 7, frozenset("z")]])
+def test_a_quadratic_model_keeps_its_energies(dimod, rng, vartype, labels):
+    quadratic = {pair: rng.normal() for pair in itertools.combinations(labels[:4], 2)}
+    theirs = dimod.BQM({label: rng.normal() for label in labels}, quadratic, 2.5, vartype)
+    assert_matches_every_sample(theirs, dimod.ExactSolver().sample(theirs))
+    model = as_model(theirs)
+    assert model.variables == tuple(theirs.variables)
+    assert list(model.states(labels[0])) == ([1, -1] if vartype == "SPIN" else [0, 1])
+    assert [type(block) for block in model.factors if block.arity == 2] == [cv.Ising]
+    assert is_ising(FactorGraph(model.cardinalities, model.factors))
+
+
+def test_views_other_precisions_and_empty_models_of_dimod(dimod):
+    parts = {"a": 0.5}, {"ab": -1.25, "bc": 2}, 1, "SPIN"
+    for theirs in (dimod.BQM(*parts).binary, dimod.Float32BQM(*parts), dimod.DictBQM(*parts)):
+        assert_matches_every_sample(theirs, dimod.ExactSolver().sample(theirs))
+    assert cv.partition_function(dimod.BQM({}, {}, 1.5, "BINARY")).log_z == -1.5
+    with pytest.raises(ValueError, match=r"dimod model's biases.* is nan"):
+        as_model(dimod.BQM({"a": math.nan}, {}, 0, "SPIN"))
+
+
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+def test_a_polynomial_keeps_its_energies(dimod, rng, vartype):
+    terms = [(), ("a",), (2, "a"), (2, 10), ("a", "b", 2), ("b", 2, 10), ("a", "b", 2, 10)]
+    theirs = dimod.BinaryPolynomial({term: rng.normal() for term in terms}, vartype)
+    assert_matches_every_sample(theirs, dimod.ExactPolySolver().sample_poly(theirs))
+
+
+def test_a_vast_product_of_bits_is_not_expanded(dimod):
+    with pytest.raises(cv.TooLargeError, match="order 40"):
+        as_model(dimod.BinaryPolynomial({tuple(range(40)): 1}, "BINARY"))
+
+
+def test_a_discrete_quadratic_model_keeps_its_energies(dimod, rng):
+    theirs, cases = dimod.DiscreteQuadraticModel(), {"a": 3, 0: 2, "c": 4}
+    for variable, count in cases.items():
+        theirs.set_linear(theirs.add_variable(count, variable), rng.normal(size=count))
+    for u, v in [(0, "a"), ("a", "c"), ("c", 0)]:
+        theirs.set_quadratic(u, v, rng.normal(size=(cases[u], cases[v])))
+    theirs.offset = -0.75
+    assert_matches_every_sample(theirs, dimod.ExactDQMSolver().sample_dqm(theirs))

@@ -1,7 +1,7 @@
-"""Models of pgmpy and pyAgrum. They are known by their class names, so that neither library is imported."""
+"""Models of pgmpy, pyAgrum and dimod. They are known by their class names, so that no such library is imported."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from cavity._core.arrays import Floats, weight_array
 from cavity._core.errors import TooLargeError
 from cavity.bayesian import renormalise
+from cavity.io.dimod_models import from_discrete, from_polynomial, from_quadratic
 from cavity.io.tables import MOST_IMPLIED, at_positions, by_shape
 from cavity.model import Model
 
@@ -19,10 +20,11 @@ class _Factor(NamedTuple):
 
 
 def as_model(model: object) -> Model:
-    """Return a Model as it is, or a copy of a discrete model of pgmpy or pyAgrum, with its names.
+    """Return a Model as it is, or a copy of a discrete model of pgmpy, pyAgrum or dimod, with its names.
 
     From pgmpy: DiscreteBayesianNetwork, DiscreteMarkovNetwork and FactorGraph. From pyAgrum: BayesNet and
     MarkovRandomField. A Bayesian network's rows are renormalised if they are off only by rounding, as in a file.
+    From dimod: BinaryQuadraticModel, BinaryPolynomial and DiscreteQuadraticModel, with log weight = -energy.
     """
     if isinstance(model, Model):
         return model
@@ -30,8 +32,9 @@ def as_model(model: object) -> Model:
         if convert := _CONVERTERS.get((kind.__module__.partition(".")[0].lower(), kind.__name__)):
             return convert(model)
     raise TypeError(
-        "model must be a Model, a discrete Bayesian network, Markov network or factor graph of pgmpy, or a BayesNet "
-        f"or MarkovRandomField of pyAgrum, not {type(model).__name__}; cavity.read opens a file"
+        "model must be a Model, a discrete Bayesian network, Markov network or factor graph of pgmpy, a BayesNet "
+        "or MarkovRandomField of pyAgrum, or a binary quadratic, binary polynomial or discrete quadratic model of "
+        f"dimod, not {type(model).__name__}; cavity.read opens a file"
     )
 
 
@@ -133,12 +136,15 @@ def _count_if_unnamed(states: list[Hashable]) -> int | list[Hashable]:
     return len(states) if all(type(state) is int and state == x for x, state in enumerate(states)) else states
 
 
-_CONVERTERS = {
+_CONVERTERS: dict[tuple[str, str], Callable[[Any], Model]] = {
     ("pgmpy", "DiscreteBayesianNetwork"): _pgmpy_bayesian,
     ("pgmpy", "DiscreteMarkovNetwork"): _pgmpy_undirected,
     ("pgmpy", "FactorGraph"): _pgmpy_undirected,
     ("pyagrum", "BayesNet"): _pyagrum_bayesian,
     ("pyagrum", "MarkovRandomField"): _pyagrum_markov,
+    ("dimod", "BinaryQuadraticModel"): from_quadratic,
+    ("dimod", "BinaryPolynomial"): from_polynomial,
+    ("dimod", "DiscreteQuadraticModel"): from_discrete,
     # The names before pgmpy 1.0.
     ("pgmpy", "BayesianNetwork"): _pgmpy_bayesian,
     ("pgmpy", "MarkovNetwork"): _pgmpy_undirected,

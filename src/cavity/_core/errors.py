@@ -34,6 +34,21 @@ class TooLargeError(CavityError):
     """The job is past a limit. The message gives what is needed, what is allowed and what to try."""
 
 
+class TaskError(CavityError):
+    """One task of many failed, such as an instance of a disorder average. `__cause__` is the original error.
+
+    `number` (from 0) and `seed` are that task's. `finished` is the result of those before it, or None.
+    """
+
+    def __init__(self, message: str, number: int, seed: int) -> None:
+        super().__init__(message, number, seed)
+        self.number, self.seed = number, seed
+        self.finished: Any = None
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class Impossible(CavityError):
     """An engine's proof that no state has weight. `variable` is the position of one with no state left, if known."""
 

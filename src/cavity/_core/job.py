@@ -7,6 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -21,6 +23,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_in_worker = ContextVar("in_worker", default=False)
 
 
 class Job:
@@ -34,7 +37,7 @@ class Job:
         memory: float | str | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.threads = _usable_cores() if threads is None else whole_number(threads, "threads", least=1)
+        self.threads = usable_cores() if threads is None else whole_number(threads, "threads", least=1)
         self.time_limit = None if time_limit is None else non_negative(time_limit, "time_limit")
         self._deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
         self._memory = None if memory is None else _parse_bytes(memory)
@@ -114,6 +117,23 @@ class Job:
             self.report(stage, stop, total)
 
 
+def usable_cores() -> int:
+    """The default number of threads or workers."""
+    if _in_worker.get():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def as_worker() -> Iterator[None]:
+    """Default to one core in this thread, since other workers have the rest."""
+    token = _in_worker.set(True)
+    try:
+        yield
+    finally:
+        _in_worker.reset(token)
+
+
 def ranges(total: int, step: int) -> list[tuple[int, int]]:
     step = max(step, 1)
     return [(start, min(start + step, total)) for start in range(0, total, step)]
@@ -133,10 +153,6 @@ def _parse_bytes(memory: float | str) -> float:
     if match is None:
         raise ValueError(f"memory must be a number of bytes or a size such as '8GB', not {memory!r}")
     return float(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -6,7 +6,9 @@ It pins cores and reads /proc, so it needs Linux.
 import argparse
 
 import against_peers
+import disorder
 import exact
+import glasses
 import reading
 import scaling
 from rich import box
@@ -22,6 +24,10 @@ PARTS = {
     "rows": exact.evidence_rows,
     "reading": reading.bif_files,
     "planning": exact.planning,
+    "sweeps": glasses.sweeps,
+    "optima": glasses.optima,
+    "gset": glasses.gset,
+    "disorder": disorder.two_workers,
     "threads": scaling.threads,
     "size": scaling.size,
     "start-up": scaling.start_up,
@@ -38,7 +44,10 @@ def main():
     table, log = Table("Work", "cavity", "Beside", "Ratio", "Target", box=box.MARKDOWN), Console(stderr=True)
     for part in parts:
         log.print(f"{part}...")
-        if part in ("uai", "networks", "markov", "rows", "reading") and not against_peers.UAI.is_dir():
+        if (
+            part in ("uai", "networks", "markov", "rows", "reading", "optima", "gset")
+            and not against_peers.UAI.is_dir()
+        ):
             log.print("skipped: ../shared/data is not there")
             continue
         for row in PARTS[part]():

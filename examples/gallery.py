@@ -11,6 +11,25 @@ from cavity.plot.saving import save_figure
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
+def ten_spins():
+    rng = np.random.default_rng(0)
+    return cv.ising(cv.graphs.random_tree(10, rng=rng), rng.normal(size=9))
+
+
+def tree():
+    return cv.draw(ten_spins())
+
+
+def tree_curve():
+    return cv.sweep(ten_spins()).plot("free_energy", "entropy", "specific_heat")
+
+
+def glass_curve():
+    edges = cv.graphs.lattice(50, 50)
+    glass = cv.ising(edges, np.random.default_rng(1).choice([-1.0, 1.0], len(edges)))
+    return cv.sweep(glass, np.linspace(0.1, 1.5, 40)).plot("energy", "overlap", "stability", per_spin=True)
+
+
 def ground_state():
     edges = cv.graphs.lattice(6, 9)
     return cv.draw(cv.most_probable(cv.ising(edges, np.random.default_rng(0).normal(size=len(edges)))))
@@ -60,5 +79,5 @@ def convergence():
 
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
-    for picture in (ground_state, factor_graph, heat_map, network, convergence):
+    for picture in (tree, tree_curve, glass_curve, ground_state, factor_graph, heat_map, network, convergence):
         save_figure(picture(), IMAGES / f"{picture.__name__.replace('_', '-')}.png", dpi=90)

@@ -228,3 +228,33 @@ def test_a_wide_model_says_what_an_exact_answer_costs(run, tmp_path):
     status, out, err = run("sample", tmp_path / "wide.uai")
     assert (status, out) == (1, "")
     assert "an exact answer needs" in err
+
+
+def test_sweep_prints_every_format_and_a_plot(run, tmp_path):
+    edges = tmp_path / "pair.csv"
+    edges.write_text("i,j,J\n0,1,2\n")
+    status, out, _ = run("sweep", edges, "--betas", "0:1:3", "--format", "json", "--plot", tmp_path / "f.png")
+    found = json.loads(out)
+    assert (status, found["guarantee"], found["betas"], found["free_energy"][0]) == (0, "exact", [0, 0.5, 1], None)
+    assert found["energy"] == pytest.approx(-2 * np.tanh([0, 1, 2]))
+    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
+    assert run("sweep", edges, "--betas", "1", "--format", "csv")[1].splitlines()[1].startswith("1.0,2.71")
+    assert run("sweep", edges)[1].count("\n") == 103
+    for bad in ("-1,2", "0:1", "0:1:0", "0:inf:3", "nan", "1:2:99999999999"):
+        status, out, err = run("sweep", edges, f"--betas={bad}")
+        assert (status, out, "betas" in err) == (1, "", True)
+
+
+def test_a_sweep_marks_failures_and_map_gives_the_cut(run, tmp_path, rng):
+    edges, graph = cv.graphs.random_regular(300, 5, rng=0), tmp_path / "graph.txt"
+    weights = rng.choice([-1, 1], len(edges))
+    graph.write_text(
+        f"300 {len(edges)}\n" + "".join(f"{i} {j} {w}\n" for (i, j), w in zip(edges + 1, weights, strict=True))
+    )
+    status, out, _ = run("sweep", graph, "--betas", "0.2,0.9", "--max-sweeps", "100")
+    assert (status, ["NOT CONVERGED" in line for line in out.splitlines()[1:3]]) == (3, [False, True])
+    status, out, err = run("map", graph, "--format", "json", "--seed", "1")
+    found = json.loads(out)
+    sides = np.array(list(found["assignment"].values()))[edges]
+    assert (status, found["cut"]) == (0, weights[sides[:, 0] != sides[:, 1]].sum())
+    assert "a better one may exist" in err

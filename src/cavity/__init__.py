@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from cavity.prepared import Plan, prepare
     from cavity.questions import infer, most_probable, partition_function, top_states
     from cavity.result import BestState, PartitionFunction, Posterior, RowPosteriors
-    from cavity.spin_models import ising, potts
+    from cavity.spin_models import cut_weight, ising, potts
 
 # Names load on first use, so that `cavity --help` pays for neither NumPy nor Numba.
 _HOMES = {
@@ -64,15 +64,15 @@ _HOMES = {
     "questions": ("infer", "most_probable", "partition_function", "top_states"),
     "prepared": ("Plan", "prepare"),
     "result": ("BestState", "PartitionFunction", "Posterior", "RowPosteriors"),
-    "spin_models": ("ising", "potts"),
+    "spin_models": ("cut_weight", "ising", "potts"),
 }
 
 __all__ = [
     "BP", "BestState", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
     "FormatError", "Ising", "Model", "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts",
-    "RowPosteriors", "Table", "TaskError", "TooLargeError", "as_model", "disorder_average", "draw", "examples",
-    "graphs", "infer", "ising", "most_probable", "partition_function", "population_dynamics", "potts", "prepare",
-    "read", "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states", "write",
+    "RowPosteriors", "Table", "TaskError", "TooLargeError", "as_model", "cut_weight", "disorder_average", "draw",
+    "examples", "graphs", "infer", "ising", "most_probable", "partition_function", "population_dynamics", "potts",
+    "prepare", "read", "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states", "write",
     "write_evidence", "write_result",
 ]  # fmt: skip
 

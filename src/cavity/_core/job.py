@@ -70,6 +70,10 @@ class Job:
         """The arguments for a later job with the same threads and memory."""
         return {"threads": self.threads, "memory": self._memory}
 
+    def alone(self) -> "Job":
+        """A job with this memory, one thread and no deadline."""
+        return Job(threads=1, memory=self._memory)
+
     @cached_property
     def table_memory(self) -> float:
         """What exact inference may take. It can trade memory for time, so by default it leaves half of what is free."""

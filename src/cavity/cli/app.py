@@ -115,6 +115,7 @@ def most_probable(
     over: o.Over = None,
     query_file: o.QueryFile = None,
     top: Annotated[int | None, typer.Option("--top", "-k", min=1, help="List this many best states, exactly.")] = None,
+    seed: o.Seed = None,
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
     beta: o.Beta = 1.0,
@@ -132,7 +133,7 @@ def most_probable(
     plot: o.Plot = None,
     plot_convergence: o.PlotConvergence = None,
 ) -> None:
-    """Print the most probable state. Exits with 3 if BP did not converge."""
+    """Print the most probable state, or on a wide model the best that a search finds in --time-limit."""
     with progress_bar() as progress:
         from cavity.cli import render
 
@@ -153,11 +154,16 @@ def most_probable(
         if top is not None and isinstance(chosen, cv.BP):
             raise ValueError("--top needs exact inference, not --method bp")
         ranked = (
-            [cv.most_probable(model, method=chosen, **options)] if top is None else cv.top_states(model, top, **options)
+            [cv.most_probable(model, method=chosen, rng=seed, **options)]
+            if top is None
+            else cv.top_states(model, top, **options)
         )
     if ranked[0].log_weight == float("-inf"):
         fail("no state of positive weight was found, though one may exist")
-    emit(render.best_states(ranked, form, as_list=top is not None), output)
+    from cavity.io.formats import format_of
+
+    whole_cut = format_of(model_file, model_format) == "maxcut" and options["over"] is None
+    emit(render.best_states(ranked, form, as_list=top is not None, with_cut=whole_cut), output)
     draw.save_plots(ranked[0], plot, plot_convergence)
     conclude(ranked[0], already_told=form is o.Format.TABLE and output is None)
 
@@ -166,7 +172,7 @@ def most_probable(
 def sample(
     model_file: o.ModelFile,
     count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many samples.")] = 10,
-    seed: Annotated[int | None, typer.Option(min=0, help="The same seed gives the same samples.")] = None,
+    seed: o.Seed = None,
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
     beta: o.Beta = 1.0,

@@ -1,7 +1,5 @@
 """The command `cavity average`."""
 
-import json
-import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated, Any
@@ -11,8 +9,9 @@ import typer
 import cavity as cv
 from cavity.cli import options as o
 from cavity.cli import scale_options as s
-from cavity.cli.finish import UNRELIABLE, emit, fail
+from cavity.cli.finish import UNRELIABLE, emit, fail, save_plot
 from cavity.cli.terminal import progress_bar, tell
+from cavity.cli.text import as_csv, as_json, as_table
 from cavity.cli.user_code import load_function, printing_to_stderr
 
 commands = typer.Typer()
@@ -29,17 +28,16 @@ def average(
         ),
     ],
     instances: Annotated[int, typer.Option("--instances", "-n", min=1, help="How many random instances.")] = 100,
-    seed: Annotated[int | None, typer.Option(min=0, help="The same seed gives the same numbers anywhere.")] = None,
+    seed: o.Seed = None,
     workers: s.Workers = None,
     scheduler: s.Scheduler = None,
     checkpoint: s.Checkpoint = None,
-    form: o.FormatOption = o.Format.TABLE,
+    form: o.PlainFormatOption = o.PlainFormat.TABLE,
     output: o.Output = None,
+    plot: o.Plot = None,
 ) -> None:
     """Print means and error bars over random instances. Exits with 3 if BP was unreliable in a sweep."""
-    if form is o.Format.UAI:
-        raise ValueError("average has no uai format; use table, json or csv")
-    where = s.scale_arguments(workers, scheduler, checkpoint, output)
+    where = s.scale_arguments(workers, scheduler, checkpoint, output, plot)
     try:
         with printing_to_stderr(), progress_bar() as progress:
             result = cv.disorder_average(load_function(target), instances, rng=seed, progress=progress, **where)
@@ -49,26 +47,25 @@ def average(
     except TypeError as error:
         fail(str(error))
     emit(_render(result, form), output)
-    if result.guarantee == "estimate" and (form is not o.Format.TABLE or output is not None):
+    save_plot(result.plot, plot)
+    if result.guarantee == "estimate" and (form is not o.PlainFormat.TABLE or output is not None):
         tell(result.summary, "yellow")
     if result.reliable_share is not None and (result.reliable_share < 1).any():
         raise typer.Exit(UNRELIABLE)
 
 
-def _render(result: "cv.DisorderAverage", form: o.Format) -> Iterator[str]:
-    from cavity.cli.render import _csv, _table
-
-    if form is o.Format.JSON:
+def _render(result: "cv.DisorderAverage", form: o.PlainFormat) -> Iterator[str]:
+    if form is o.PlainFormat.JSON:
         names = ["instances", "seed", "mean", "error"]
         names += [] if result.betas is None else ["betas", "guarantee", "exact_share", "reliable_share"]
-        yield json.dumps({name: _strict(getattr(result, name)) for name in [*names, "seeds"]}, allow_nan=False) + "\n"
+        yield as_json({name: getattr(result, name) for name in [*names, "seeds"]})
         return
-    if form is o.Format.CSV:
+    if form is o.PlainFormat.CSV:
         columns = result.columns
-        yield from _csv(columns, zip(*columns.values(), strict=True))
+        yield from as_csv(columns, zip(*columns.values(), strict=True))
         return
     cells = _cells(result)
-    yield from _table(lambda: chain([list(cells)], zip(*cells.values(), strict=True)))
+    yield from as_table(lambda: chain([list(cells)], zip(*cells.values(), strict=True)))
     yield f"\n{result.summary}, seed {result.seed}. Each error is one standard error of the mean.\n"
 
 
@@ -84,14 +81,3 @@ def _cells(result: "cv.DisorderAverage") -> dict[str, list[str]]:
     if result.guarantee != "exact":
         cells["reliable"] = [f"{round(share * result.instances)}/{result.instances}" for share in result.reliable_share]
     return cells
-
-
-def _strict(value: Any) -> Any:
-    """Strict JSON has no infinity, so that becomes null."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {name: _strict(part) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_strict(part) for part in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

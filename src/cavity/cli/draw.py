@@ -8,7 +8,7 @@ import typer
 
 import cavity as cv
 from cavity.cli import options as o
-from cavity.cli.finish import conclude
+from cavity.cli.finish import conclude, save_plot
 from cavity.cli.terminal import progress_bar
 
 commands = typer.Typer()
@@ -99,11 +99,7 @@ def require_drawable(model: "cv.Model", plot: Path | None) -> None:
 
 
 def save_plots(answer: "cv.Posterior | cv.BestState", plot: Path | None, convergence: Path | None) -> None:
-    from cavity.plot.saving import save_figure
-
-    if plot is not None:
-        save_figure(cv.draw(answer), plot)
-    if convergence is not None:
-        if not answer.sweeps:
-            raise ValueError("--plot-convergence has nothing to draw, since no BP was run; add --method bp")
-        save_figure(answer.plot_convergence(), convergence)
+    save_plot(lambda: cv.draw(answer), plot)
+    if convergence is not None and not answer.sweeps:
+        raise ValueError("--plot-convergence has nothing to draw, since no BP was run; add --method bp")
+    save_plot(answer.plot_convergence, convergence)

@@ -1,7 +1,7 @@
 """How a command ends: its output, its verdict and its exit status."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,8 @@ import typer
 from cavity.cli.terminal import tell
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from cavity.result import Answer
 
 # Exit statuses. Typer gives 2 to a mistake in the options themselves.
@@ -24,6 +26,13 @@ def emit(pieces: Iterable[str], output: Path | None) -> None:
         from cavity.io.files import write_text
 
         write_text(output, pieces)
+
+
+def save_plot(draw: Callable[[], "Figure"], path: Path | None) -> None:
+    if path is not None:
+        from cavity.plot.saving import save_figure
+
+        save_figure(draw(), path)
 
 
 def conclude(answer: "Answer", *, already_told: bool) -> None:

@@ -1,5 +1,6 @@
 """The options that several commands take, and their translation into the library's arguments."""
 
+import math
 import os
 from collections.abc import Sequence
 from enum import StrEnum
@@ -16,6 +17,12 @@ class Format(StrEnum):
     JSON = "json"
     CSV = "csv"
     UAI = "uai"
+
+
+class PlainFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
 
 
 class MethodName(StrEnum):
@@ -35,6 +42,7 @@ class Task(StrEnum):
     PR = "pr"
 
 
+_LONGEST_LIST = 10**6
 _BP, _LIMITS, _OUTPUT = "Belief propagation", "Limits", "Output"
 
 
@@ -60,7 +68,9 @@ def _prepare_for_figure(path: Path | None) -> Path | None:
 ModelFile = Annotated[
     Path,
     Argument(
-        metavar="MODEL", help="A UAI, BIF, XMLBIF, NET, XDSL, .fg or CNF file, gzipped or not.", show_default=False
+        metavar="MODEL",
+        help="A UAI, BIF, XMLBIF, NET, XDSL, .fg, CNF, max-cut or edge-list file, gzipped or not.",
+        show_default=False,
     ),
 ]
 ModelFormat = Annotated[str | None, _option(help="The model's format, if its suffix does not tell.")]
@@ -70,6 +80,10 @@ Observations = Annotated[
 ]
 EvidenceFile = Annotated[Path | None, _option(help="A UAI evidence file.")]
 Beta = Annotated[float, _option(help="The inverse temperature: every factor is raised to this power.")]
+Betas = Annotated[
+    str, _option(metavar="LIST", help="Inverse temperatures: FIRST:LAST:COUNT, or numbers with commas between.")
+]
+Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same answer.")]
 Method = Annotated[MethodName, _option(help="auto is exact if that takes under half a minute, and else BP.")]
 ScheduleOption = Annotated[
     Schedule | None, _option(help="parallel, sequential or residual. Adapts by default.", panel=_BP, metavar="NAME")
@@ -79,10 +93,13 @@ Damping = Annotated[
 ]
 Tol = Annotated[float | None, _option(help="Stop at this relative change of the messages (1e-9).", panel=_BP)]
 MaxSweeps = Annotated[int | None, _option(help="Give up after this many sweeps.", panel=_BP)]
-TimeLimit = Annotated[float | None, _option(help="The seconds that an exact answer or BP may take.", panel=_LIMITS)]
+TimeLimit = Annotated[
+    float | None, _option(help="The seconds that an exact answer, BP or a search may take.", panel=_LIMITS)
+]
 Memory = Annotated[str | None, _option(help="Stay within this, such as 8GB.", panel=_LIMITS)]
 Threads = Annotated[int | None, _option(help="All cores by default.", panel=_LIMITS)]
 FormatOption = Annotated[Format, _option("--format", help="All but table give full precision.", panel=_OUTPUT)]
+PlainFormatOption = Annotated[PlainFormat, _option("--format", help="json and csv give full precision.", panel=_OUTPUT)]
 Output = Annotated[
     Path | None, _option("--output", "-o", help="Write to this file, not standard output.", panel=_OUTPUT)
 ]
@@ -101,6 +118,23 @@ Over = Annotated[
 ]
 QueryFile = Annotated[Path | None, _option(help="A UAI query file: the variables to choose.")]
 TaskOption = Annotated[Task, _option(help="What --format uai writes: the marginals, or log10 Z.", panel=_OUTPUT)]
+
+
+def number_list(text: str, option: str) -> list[float]:
+    """Read FIRST:LAST:COUNT as evenly spaced numbers, or else numbers separated by commas."""
+    try:
+        if ":" not in text:
+            return [float(word) for word in text.split(",")]
+        first, last, count = text.split(":")
+        if 1 <= int(count) <= _LONGEST_LIST and math.isfinite(float(last) - float(first)):
+            import numpy as np
+
+            return list(np.linspace(float(first), float(last), int(count)).tolist())
+    except ValueError:
+        pass
+    raise ValueError(
+        f"{option} takes FIRST:LAST:COUNT with a count from 1 to {_LONGEST_LIST}, or a list like 0.5,1,2; not {text!r}"
+    )
 
 
 def gather_evidence(model: "cv.Model", observations: list[str] | None, file: Path | None) -> dict[Any, Any]:

@@ -1,11 +1,8 @@
 """Answers as text: tables for people, and JSON, CSV and UAI for programs."""
 
-import csv
 import json
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, zip_longest
-from types import SimpleNamespace
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +10,7 @@ import numpy as np
 from cavity._core.arrays import Indices
 from cavity.bayesian import conditional_tables
 from cavity.cli.options import Format, Task
-from cavity.cli.terminal import printable
+from cavity.cli.text import as_csv, as_json, as_table
 from cavity.io.uai import join
 from cavity.io.uai_result import format_result
 from cavity.model import Model
@@ -21,6 +18,7 @@ from cavity.plan.graph import FactorGraph
 from cavity.plan.parts import label_components
 from cavity.prepared import Plan
 from cavity.result import Answer, BestState, Posterior, RowPosteriors
+from cavity.spin_models import cut_weight
 
 _BAR = 20
 
@@ -34,6 +32,8 @@ def verdict(answer: Answer) -> str:
         )
     if answer.guarantee == "exact":
         return "Exact."
+    if answer.method.endswith("search"):
+        return f"The best state that a search found; a better one may exist.{price}"
     return f"An estimate, not exact: belief propagation with loops, converged in {answer.sweeps} sweeps.{price}"
 
 
@@ -48,11 +48,11 @@ def posterior(post: Posterior, form: Format, task: Task = Task.MAR, thermodynami
 
     if form is Format.CSV:
         rows = ((v, *entry) for i, v in enumerate(model.variables) for entry in entries(i))
-        yield from _csv(["variable", "state", "probability"], rows)
+        yield from as_csv(["variable", "state", "probability"], rows)
         return
     totals = {name: getattr(post, name) for name in ("log_z", *("energy", "entropy", "free_energy") * thermodynamics)}
     if form is Format.JSON:
-        yield _json(totals | _trust(post)).removesuffix("}\n") + ', "marginals": {'
+        yield as_json(totals | _trust(post)).removesuffix("}\n") + ', "marginals": {'
         for i, variable in enumerate(model.variables):
             yield f"{', ' * bool(i)}{json.dumps(str(variable))}: {{"
             yield from (f"{', ' * bool(n)}{json.dumps(str(state))}: {p!r}" for n, (state, p) in enumerate(entries(i)))
@@ -72,10 +72,12 @@ def posterior(post: Posterior, form: Format, task: Task = Task.MAR, thermodynami
                 )
 
     yield from _warning_on_top(post)
-    yield from _table(cells)
+    yield from as_table(cells)
     yield "\n"
     labels = ("ln Z", "energy", "entropy", "free energy")
-    yield from _table(lambda: ((label, f"{value:.10g}") for label, value in zip(labels, totals.values(), strict=False)))
+    yield from as_table(
+        lambda: ((label, f"{value:.10g}") for label, value in zip(labels, totals.values(), strict=False))
+    )
     yield verdict(post) + "\n"
 
 
@@ -90,7 +92,7 @@ def row_posteriors(answers: RowPosteriors, form: Format) -> Iterator[str]:
     )
     if form is Format.JSON:
         trust = {"guarantee": answers.guarantee, "converged": bool(answers.converged.all())}
-        yield _json(trust).removesuffix("}\n") + ', "rows": ['
+        yield as_json(trust).removesuffix("}\n") + ', "rows": ['
         for row, status in enumerate(statuses.tolist()):
             found = {
                 str(v): dict(zip(map(str, model.states(v)), p[row].tolist(), strict=True)) for v, p in marginals.items()
@@ -100,7 +102,7 @@ def row_posteriors(answers: RowPosteriors, form: Format) -> Iterator[str]:
                 "log_z": float(answers.log_z[row]),
                 "marginals": None if status == "impossible" else found,
             }
-            yield ", " * bool(row) + _json(fields).rstrip()
+            yield ", " * bool(row) + as_json(fields).rstrip()
         yield "]}\n"
         return
     header = ["row", "status", "log_z", *(f"{v}={state}" for v in model.variables for state in model.states(v))]
@@ -111,27 +113,33 @@ def row_posteriors(answers: RowPosteriors, form: Format) -> Iterator[str]:
             shown = [f"{x:.6g}" for x in numbers] if form is Format.TABLE else numbers
             yield [row + 1, status, *([""] * len(numbers) if status == "impossible" else shown)]
 
-    yield from _csv(header, lines()) if form is Format.CSV else _table(lambda: chain([header], lines()))
+    yield from as_csv(header, lines()) if form is Format.CSV else as_table(lambda: chain([header], lines()))
 
 
-def best_states(ranked: list[BestState], form: Format, *, as_list: bool) -> Iterator[str]:
+def best_states(ranked: list[BestState], form: Format, *, as_list: bool, with_cut: bool) -> Iterator[str]:
     """With `as_list`, several states are shown side by side, or as a JSON list."""
-    best = ranked[0]
+    best, cuts = ranked[0], [{"cut": cut_weight(s.model, s.states)} if with_cut else {} for s in ranked]
     if form is Format.UAI:
         yield from (piece for state in ranked for piece in format_result(state))
         return
     if form is Format.JSON:
-        each = [{"log_weight": state.log_weight, "assignment": state.assignment} for state in ranked]
-        yield _json(_trust(best) | {"upper_bound": best.upper_bound} | ({"states": each} if as_list else each[0]))
+        each = [
+            {"log_weight": state.log_weight, "assignment": state.assignment} | cut
+            for state, cut in zip(ranked, cuts, strict=True)
+        ]
+        yield as_json(_trust(best) | {"upper_bound": best.upper_bound} | ({"states": each} if as_list else each[0]))
         return
     header = ["variable", *((f"state {n + 1}" for n in range(len(ranked))) if as_list else ["state"])]
     rows = [[variable, *(state.assignment[variable] for state in ranked)] for variable in best.assignment]
     if form is Format.CSV:
-        yield from _csv(header, rows)
+        yield from as_csv(header, rows)
         return
     yield from _warning_on_top(best)
-    yield from _table(lambda: [header, *rows])
-    yield f"\nlog weight  {'  '.join(f'{state.log_weight:.10g}' for state in ranked)}\n{verdict(best)}\n"
+    yield from as_table(lambda: [header, *rows])
+    yield f"\nlog weight  {'  '.join(f'{state.log_weight:.10g}' for state in ranked)}\n"
+    if with_cut:
+        yield f"cut         {'  '.join(format(cut['cut'], '.15g') for cut in cuts)}\n"
+    yield verdict(best) + "\n"
 
 
 def samples(model: Model, drawn: Indices, form: Format) -> Iterator[str]:
@@ -144,12 +152,12 @@ def samples(model: Model, drawn: Indices, form: Format) -> Iterator[str]:
         return ([names[state] for names, state in zip(states, row.tolist(), strict=True)] for row in drawn)
 
     if form is Format.CSV:
-        yield from _csv(model.variables, rows())
+        yield from as_csv(model.variables, rows())
     elif form is Format.JSON:
-        yield _json({"guarantee": "exact", "variables": list(model.variables), "samples": list(rows())})
+        yield as_json({"guarantee": "exact", "variables": list(model.variables), "samples": list(rows())})
     else:
         header = ["variable", *model.variables]
-        yield from _table(lambda: chain([header], ([f"sample {n + 1}", *row] for n, row in enumerate(rows()))))
+        yield from as_table(lambda: chain([header], ([f"sample {n + 1}", *row] for n, row in enumerate(rows()))))
 
 
 def facts(plan: Plan, form: Format) -> Iterator[str]:
@@ -173,12 +181,12 @@ def facts(plan: Plan, form: Format) -> Iterator[str]:
     if form is Format.TABLE:
         found["exact answer"] = plan.cost
         words = {True: "yes", False: "no"}
-        yield from _table(
+        yield from as_table(
             lambda: ((k.replace("_", " "), words[v] if isinstance(v, bool) else v) for k, v in found.items())
         )
         return
     found |= {"width": plan.width, "memory": plan.memory, "seconds": plan.seconds}
-    yield from [_json(found)] if form is Format.JSON else _csv(["property", "value"], found.items())
+    yield from [as_json(found)] if form is Format.JSON else as_csv(["property", "value"], found.items())
 
 
 def _trust(answer: Answer) -> dict[str, Any]:
@@ -189,32 +197,3 @@ def _trust(answer: Answer) -> dict[str, Any]:
 def _warning_on_top(answer: Answer) -> Iterator[str]:
     if not answer.converged:
         yield verdict(answer) + "\n\n"
-
-
-def _table(rows: Callable[[], Iterable[Sequence[Any]]]) -> Iterator[str]:
-    """Align columns in two passes. Rich's tables would hold every row, and take seconds on a large model's."""
-    from rich.cells import cell_len
-
-    widths: list[int] = []
-    for row in rows():
-        widths = [max(cell_len(printable(str(cell))), width) for cell, width in zip_longest(row, widths, fillvalue=0)]
-    for row in rows():
-        cells = zip((printable(str(cell)) for cell in row), widths, strict=True)
-        yield "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip() + "\n"
-
-
-def _json(fields: dict[str, Any]) -> str:
-    """Strict JSON has no infinity, so that becomes null."""
-    finite = {k: None if isinstance(v, float) and math.isinf(v) else v for k, v in fields.items()}
-    return json.dumps(finite, allow_nan=False) + "\n"
-
-
-def _csv(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
-    # A writer returns whatever its file's `write` does: here, the line.
-    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")
-    return (writer.writerow(map(_as_text, row)) for row in chain([header], rows))
-
-
-def _as_text(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

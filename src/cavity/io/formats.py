@@ -25,7 +25,7 @@ def read(path: FilePath, *, format: str | None = None) -> Model:
 
     The suffix tells the format, unless `format` is given.
     """
-    return READERS[_format_of(path, format)](path)
+    return READERS[format_of(path, format)](path)
 
 
 def write(model: object, path: FilePath, *, format: str | None = None) -> None:
@@ -33,7 +33,7 @@ def write(model: object, path: FilePath, *, format: str | None = None) -> None:
 
     The file is gzipped if its name ends in .gz, and is replaced whole or not at all.
     """
-    converted, name = as_model(model), _format_of(path, format)
+    converted, name = as_model(model), format_of(path, format)
     if name not in WRITERS:
         raise ValueError(f"the format {name} can only be read; those that can be written are {', '.join(WRITERS)}")
     write_text(path, WRITERS[name](converted))
@@ -73,7 +73,7 @@ _ALIASES = {
 }
 
 
-def _format_of(path: FilePath, format: str | None) -> str:
+def format_of(path: FilePath, format: str | None) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file name, not {type(path).__name__}")
     suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]

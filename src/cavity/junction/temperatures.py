@@ -11,6 +11,7 @@ import numpy as np
 from cavity._core.arrays import Floats, Indices
 from cavity._core.errors import Impossible
 from cavity._core.job import Job, ranges
+from cavity._core.rings import SIMD_WIDTH
 from cavity._core.vectors import Width, rows
 from cavity.factors.mass import normalised_logs
 from cavity.junction.moments import (
@@ -33,16 +34,18 @@ from cavity.junction.tape import Tape, record_tape
 from cavity.passing.thermal import SplitPrior, Thermal
 from cavity.plan.cost import Cost
 
-# Widths to try, with the seconds that one bucket entry takes in each. Narrow ones save memory.
-_SECONDS_PER_ENTRY = {16: 2e-8, 1: 1.2e-8}
+# Widths to try, with the seconds that one bucket entry takes in each. The narrow one saves memory.
+_SECONDS_PER_ENTRY = {2 * SIMD_WIDTH: 4e-8, 1: 2.5e-8}
+# Several vectors share the cost of walking the tape, as long as the pool stays in cache and the memory is modest.
+_MOST_VECTORS, _CACHED_ENTRIES, _SHARED_MEMORY = 7, 1000, 5e8
 # An operation's set-up takes as long as this many entries, and one call of a kernel does about the second number.
-_SETUP, _CALL = 8, 1 << 21
+_SETUP, _CALL = 4, 1 << 21
 _SECONDS_PER_SLICE = 3e-4
 
 
 @dataclass(frozen=True, kw_only=True)
 class SweepScheme(Scheme):
-    """A scheme for `temperatures` values of β, `lanes` at a time. With `spins` it also finds every ⟨s⟩."""
+    """A scheme for `temperatures` values of β, in vectors of `lanes`. With `spins` it also finds every ⟨s⟩."""
 
     temperatures: int
     lanes: int
@@ -59,9 +62,13 @@ class SweepScheme(Scheme):
         return self.slices * batches * (entries * _SECONDS_PER_ENTRY[self.lanes] + _SECONDS_PER_SLICE)
 
     @cached_property
+    def vector_memory(self) -> int:
+        kept = int(self.buckets.messages["size"].sum()) + 3 * self.buckets.upward * bool(self.cutset)
+        return 8 * self.lanes * (ROWS * self.tape.pool_size + kept * self.spins) + 1000
+
+    @cached_property
     def thread_memory(self) -> int:
-        kept = int(self.buckets.messages["size"].sum()) + self.buckets.upward * (3 if self.cutset else 1)
-        return 8 * self.lanes * (ROWS * self.tape.pool_size + kept * self.spins) + 40 * self.factor_entries + 1000
+        return self.vector_memory + 40 * self.factor_entries
 
     @cached_property
     def memory(self) -> int:
@@ -85,9 +92,13 @@ def plan_sweep(problem: Reduced, order: Indices, count: int, spins: bool, second
 
 
 def sweep_exactly(scheme: SweepScheme, betas: Floats, job: Job) -> Thermal:
-    sweeper, batches = _Sweeper(scheme), ranges(len(betas), scheme.lanes)
+    threads, needed = scheme.threads_within(job), -(-len(betas) // scheme.lanes)
+    room = min(max(job.table_memory - scheme.memory, 0), _SHARED_MEMORY) / threads // scheme.vector_memory
+    most = max(int(min(_MOST_VECTORS, _CACHED_ENTRIES // (scheme.tape.pool_size + 1), room, needed // threads)), 1)
+    vectors = math.ceil(needed / math.ceil(needed / most))
+    sweeper, batches = _Sweeper(scheme, vectors), ranges(len(betas), vectors * scheme.lanes)
     answers: list[Floats] = []
-    for start, stop in ranges(len(batches), scheme.threads_within(job)):
+    for start, stop in ranges(len(batches), threads):
         answers += job.map(lambda batch: sweeper.batch(betas[batch[0] : batch[1]]), batches[start:stop])
         job.report("temperatures", batches[stop - 1][1], len(betas))
     return Thermal(*np.concatenate(answers, axis=1))
@@ -104,102 +115,96 @@ class _Slice:
 
 
 class _Sweeper:
-    def __init__(self, scheme: SweepScheme) -> None:
+    def __init__(self, scheme: SweepScheme, vectors: int) -> None:
         self.scheme, self.width, problem, tape = scheme, Width(scheme.lanes), scheme.problem, scheme.tape
+        self._vectors = vectors
         self._prior = SplitPrior.of(problem.graph, problem.conditions)
         operations = scheme.buckets.program.operations
         sizes, outputs = operations["size"][tape.sources], scheme.buckets.messages["size"][tape.sources]
         self._tilts = np.append(0, np.cumsum(outputs))
-        work = np.cumsum(sizes + _SETUP)
+        work = np.cumsum(sizes + _SETUP) * vectors
         self._calls = list(pairwise([*np.flatnonzero(np.diff(work // _CALL, prepend=-1)).tolist(), len(work)]))
         summed = scheme.buckets.program.scopes[operations["scope"][tape.sources]]
-        self._carries = np.flatnonzero(scheme.variables[summed] >= problem.graph.size)
+        self._spins = scheme.variables[summed] < problem.graph.size
         self._fixed = np.ones(problem.graph.size, dtype=np.bool_)
         self._fixed[scheme.order[scheme.order < problem.graph.size]] = False
         self._whole = None if scheme.cutset else self._slice(problem.domains)
         self._spare: list[tuple[Work, Floats]] = []
 
     def batch(self, betas: Floats) -> Floats:
-        """The rows of a `Thermal` for up to one vector of temperatures."""
+        """The rows of a `Thermal` for one batch of temperatures."""
         try:
-            space = self._spare.pop()
+            work, means = self._spare.pop()
         except IndexError:
-            space = self._new_space()
-        work, lanes = space[0], self.width.lanes
-        work.betas[:] = np.resize(betas, lanes)
-        parts = self._slices(*space)
+            work, means = self._new_space()
+        work.betas[:] = np.resize(betas, len(work.betas))
+        parts = self._slices(work, means)
         if (first := next(parts, None)) is None:
             raise Impossible
-        moments, *spins = first
+        moments, spins = first
+        squares = work.squares + np.count_nonzero(self._fixed)
         if self.scheme.cutset:
-            spins = [each.copy() for each in spins]
-        for other, *other_spins in parts:
-            moments, (p, q) = _union(moments, other)
-            spins = [p * mine + q * theirs for mine, theirs in zip(spins, other_spins, strict=True)]
-        squares = sum(np.einsum("il,il->l", each, each) for each in spins) + np.zeros(lanes)
+            for other, other_spins in parts:
+                moments, (p, q) = _union(moments, other)
+                spins = p * spins + q * other_spins
+            squares = (spins**2).sum(axis=0)
         moments[LEVEL] = 0.0 - moments[LEVEL]
-        self._spare.append(space)
+        self._spare.append((work, means))
         return np.vstack([moments, squares])[:, : len(betas)]
 
-    def _slices(self, work: Work, means: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """For each slice that has weight: its moments, and ⟨s⟩ of the summed spins and of the fixed ones."""
-        scheme, width, tape = self.scheme, self.width, self.scheme.tape
+    def _slices(self, work: Work, means: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """For each slice that has weight: its moments, and if there are other slices every ⟨s⟩."""
+        scheme, width, tape, count = self.scheme, self.width, self.scheme.tape, len(work.betas)
         for states in scheme.each_slice():
             piece = self._whole or self._slice(scheme.domains(states))
             if piece.level == -math.inf:
                 continue
-            work.totals[:] = 0.0
+            work.totals[:] = work.squares[:] = 0.0
             for start, stop in self._calls:
                 send_moments(width, tape.words, tape.starts[start:stop], self._tilts[start], piece.entries, work)
-            moments = work.totals.reshape(ROWS, -1).copy()
+            moments = np.hstack(list(work.totals.reshape(-1, ROWS, width.lanes)))
             if moments[LOG_WEIGHT, 0] == -math.inf:
                 continue
             moments[LOG_WEIGHT] += work.betas * piece.level + piece.untempered
             moments[LEVEL] += piece.level
             moments[SPIN] += piece.fixed_spins.sum()
-            by_operation = means.reshape(-1, width.lanes)
-            if scheme.spins:
-                for start, stop in reversed(self._calls):
-                    own = means[start * width.lanes :]
-                    return_spins(width, tape.words, tape.starts[start:stop], self._tilts[stop], work, own)
-                by_operation[self._carries] = 0.0
-            yield moments, by_operation, piece.fixed_spins[:, None]
+            for start, stop in reversed(self._calls * scheme.spins):
+                own = tape.starts[start:stop], self._spins[start:stop], self._tilts[stop]
+                return_spins(width, tape.words, *own, work, means[start * count :])
+            fixed = np.repeat(piece.fixed_spins[:, None], count, axis=1) if scheme.cutset else np.empty((0, count))
+            yield moments, np.vstack([means.reshape(-1, count), fixed])
 
     def _new_space(self) -> tuple[Work, Floats]:
-        scheme, width, operations = self.scheme, self.width, self.scheme.buckets.program.operations
-        work = Work(
-            rows(1, width),
-            rows(ROWS * scheme.tape.pool_size, width),
-            rows(self._tilts[-1] * scheme.spins, width),
-            rows(ROWS, width),
-            np.zeros((operations["stop"] - operations["first"]).max(initial=0), dtype=np.int64),
-            np.zeros(scheme.width, dtype=np.int64),
-        )
-        return work, rows(len(operations) * scheme.spins, width)
+        scheme, operations = self.scheme, self.scheme.buckets.program.operations
+        sizes = (1, ROWS * scheme.tape.pool_size, self._tilts[-1] * scheme.spins, ROWS, 1, ROWS)
+        betas, pool, tilts, totals, squares, bases = (rows(size * self._vectors, self.width) for size in sizes)
+        cursors, found = np.zeros((2, (operations["stop"] - operations["first"]).max(initial=0)), dtype=np.int64)
+        work = Work(betas, pool, tilts, totals, squares, bases, cursors, found, np.zeros(scheme.width, dtype=np.int64))
+        return work, rows(len(operations) * self._vectors * (scheme.spins and bool(scheme.cutset)), self.width)
 
     def _slice(self, domains: Domains) -> _Slice:
         scheme, problem, prior = self.scheme, self.scheme.problem, self._prior
         origins, levels, untempered = np.empty(scheme.factor_entries, np.int64), *np.zeros((2, scheme.factor_entries))
-        carries = np.zeros(len(problem.priors.logs) - len(prior.levels.logs))
+        tables, carries = scheme.buckets.program.tables, np.zeros(len(problem.priors.logs) - len(prior.levels.logs))
 
         def cut(source: int, logs: Floats, into: Floats) -> float:
-            tables = problem.sources[source]._replace(logs=logs)
-            shifts, leasts = np.empty((2, tables.size))
-            targets = scheme.buckets.program.tables[problem.factors.size * bool(source) :][: tables.size]
+            own = problem.sources[source]._replace(logs=logs)
+            shifts, leasts = np.empty((2, own.size))
+            targets = tables[problem.factors.size * bool(source) :][: own.size]
             strides = np.empty(len(domains.counts), dtype=np.int64)
-            cut_down(tables, domains, 1.0, targets, scheme.factor_axes, strides, origins, into, shifts, leasts)
+            cut_down(own, domains, 1.0, targets, scheme.factor_axes, strides, origins, into, shifts, leasts)
             return float(shifts.sum())
 
         level = cut(0, problem.factors.logs, levels) + cut(2, np.append(prior.levels.logs, carries), levels)
-        scale = cut(2, np.append(prior.untempered.logs, carries), untempered)
-        entries = np.zeros((len(levels), 3))
-        zeros = levels == -np.inf
-        entries[:, 0], entries[:, 1] = np.where(zeros, 0.0, levels), np.where(zeros, -np.inf, untempered)
-        fixed_spins = np.empty(0)
+        entries, first = np.zeros((len(levels), 3)), int(tables["size"][: problem.factors.size].sum())
+        scale, entries[:, 0] = 0.0, levels
+        if problem.conditions.likelihoods:
+            scale, entries[:, 1] = cut(2, np.append(prior.untempered.logs, carries), untempered), untempered
+        entries[np.flatnonzero(levels == -np.inf), :2] = 0.0, -np.inf
+        fixed_spins: Floats = np.empty(0)
         if scheme.spins:
-            first = int(scheme.buckets.program.tables["size"][: problem.factors.size].sum())
             entries[first:, 2] = (1 - 2 * (origins[first:] & 1)) * (origins[first:] < len(prior.levels.logs))
-            fixed_spins = 1.0 - 2 * domains.kept[problem.graph.offsets[:-1][self._fixed]]
+            fixed_spins = np.where(domains.kept[problem.graph.offsets[:-1][self._fixed]], -1.0, 1.0)
         return _Slice(
             entries.reshape(-1), level + prior.levels.log_scale, scale + prior.untempered.log_scale, fixed_spins
         )

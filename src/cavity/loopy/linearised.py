@@ -15,8 +15,8 @@ from cavity.loopy.slopes import differentiate
 from cavity.passing.beliefs import Beliefs
 
 # An eigenvalue may take this much work, counted in slopes, within these numbers of sweeps.
-_EIGEN_WORK, _EIGEN_SWEEPS = 5 * 10**6, (32, 1024)
-_EIGEN_TOLERANCE, _RESPONSE_TOLERANCE = 1e-6, 1e-9
+_EIGEN_WORK, _EIGEN_SWEEPS = 5 * 10**6, (16, 1024)
+_RESPONSE_TOLERANCE = 1e-9
 # Plain sweeps go on while each window of them halves the change.
 _WINDOW = 20
 _KRYLOV_RESTARTS = 100
@@ -27,7 +27,8 @@ class Linearised:
 
     def __init__(self, problem: Problem, beliefs: Beliefs) -> None:
         self.graph, self.marginals, self._slopes = problem.graph, beliefs.marginals, differentiate(problem, beliefs)
-        self._size = int(np.count_nonzero(self._slopes.others))
+        self._others = np.flatnonzero(self._slopes.others)
+        self._references = np.repeat(np.flatnonzero(~self._slopes.others), self.graph.cardinalities - 1)
         self._scratch = rows(int(self._slopes.shapes[:, 1].max(initial=0)), self._slopes.width)
 
     def ferromagnetic_eigenvalue(self, pattern: Indices) -> float:
@@ -68,9 +69,9 @@ class Linearised:
         if (change := self._solve(np.zeros(len(self._slopes.targets)), field)) is None:
             return None
         logs = np.zeros(len(push))
-        logs[self._slopes.others] = self._totals(change) + field
+        logs[self._others] = self._totals(change) + field
         means = np.add.reduceat(self.marginals * logs, self.graph.offsets[:-1])
-        return self.marginals * (logs - np.repeat(means, self.graph.cardinalities))
+        return np.asarray(self.marginals * (logs - np.repeat(means, self.graph.cardinalities)))
 
     def energy_variance(self, levels: Floats, *, local: bool = False) -> float | None:
         """Var(E) = -dU/dβ, given the log priors' derivative in β. `local` leaves out what passes between factors."""
@@ -78,15 +79,14 @@ class Linearised:
         if (change := source if local else self._solve(source, field)) is None:
             return None
         own, whole = np.zeros((2, len(levels)))
-        own[self._slopes.others], whole[self._slopes.others] = self._totals(source), self._totals(change)
-        own[self._slopes.others] += field
-        whole[self._slopes.others] += field
+        own[self._others], whole[self._others] = self._totals(source) + field, self._totals(change) + field
         firsts, p = self.graph.offsets[:-1], self.marginals
         variance = p @ (own * whole) - np.add.reduceat(p * own, firsts) @ np.add.reduceat(p * whole, firsts)
         # A factor does not hear its own message back.
-        shares = p[self._slopes.others][self._slopes.targets]
+        shares = p[self._others][self._slopes.targets]
         for share, a, b in zip(*map(self._by_slot, (shares, source, change)), strict=True):
-            variance -= (share * a * b).sum() - ((share * a).sum(axis=1) * (share * b).sum(axis=1)).sum()
+            means = (np.einsum("tel,tel->tl", share, each) for each in (a, b))
+            variance -= np.einsum("tel,tel,tel", share, a, b) - np.einsum("tl,tl", *means)
         return float(variance + self._slopes.level_variance)
 
     @cached_property
@@ -98,7 +98,7 @@ class Linearised:
         rate, done = growth(2), 2
         while rate and 2 * done <= self._most_sweeps:
             before, rate, done = rate, growth(done), 2 * done
-            if done > 4 and abs(rate - before) <= _EIGEN_TOLERANCE * rate:
+            if done > 4 and abs(rate - before) <= 1e-3 * rate / self._most_sweeps:
                 break
         return rate
 
@@ -154,11 +154,12 @@ class Linearised:
         return None if failed else change
 
     def _entries(self, per_state: Floats) -> Floats:
-        others = self._slopes.others
-        return np.asarray(per_state[others] - np.repeat(per_state[~others], self.graph.cardinalities - 1))
+        return np.asarray(per_state[self._others] - per_state[self._references])
 
     def _totals(self, change: Floats) -> Floats:
-        return np.bincount(self._slopes.targets, change, self._size).astype(np.float64, copy=False)
+        totals = np.zeros(len(self._others))
+        _add_up(self._slopes.targets, change, totals)
+        return totals
 
     def _by_slot(self, entries: Floats) -> list[Floats]:
         """(tiles, q - 1, lanes) views, one for each place in each group's scope."""
@@ -167,6 +168,12 @@ class Linearised:
             own = entries[at : (at := at + tiles * count * lanes)].reshape(tiles, count, lanes)
             views += [own[:, a:b] for a, b in pairwise(np.cumsum([1, *group.shape]) - np.arange(1, group.arity + 2))]
         return views
+
+
+@kernel
+def _add_up(targets: Indices, change: Floats, totals: Floats) -> None:
+    for e in range(len(targets)):
+        totals[np.uint32(targets[e])] += change[e]
 
 
 @kernel
@@ -189,17 +196,18 @@ def _sweep(
     Returns the squared length of the result, or `in_place` that of the step.
     """
     row = at = 0
-    zero = squares = filled(width, 0.0)
+    squares = filled(width, 0.0)
     for g in range(len(shapes)):
         count = shapes[g, 1]
         for _ in range(shapes[g, 0]):
             for e in range(count):
                 store(cavities, e, take(totals, load(width, targets, row + e)) - load(width, change, row + e))
             for e in range(row, row + count):
-                old, new = load(width, change, e), zero
+                old = load(width, change, e)
+                new = shift * old
                 for f in range(count):
                     new += load(width, matrices, at + f) * load(width, cavities, f)
-                new = scale * (new + shift * old) + (load(width, source, e) if len(source) else zero)
+                new = scale * new + load(width, source, e) if len(source) else scale * new
                 store(change, e, new)
                 step = new - old if in_place else new
                 add_at(into, load(width, targets, e), step)

@@ -36,7 +36,7 @@ class LoopySolution(PassedSolution, ClampingSolution):
     @cached_property
     def _point(self) -> FixedPoint:
         """Made afresh, since a result should not hold on to the slopes unasked, nor to a job's threads."""
-        job = Job(**self._limits | {"threads": 1})
+        job = Job(**self._limits).alone()
         return FixedPoint(
             Problem(self.graph, self.conditions.beta, log_prior(self.graph, self.conditions), job), self._run
         )

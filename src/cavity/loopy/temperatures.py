@@ -17,8 +17,8 @@ from cavity.passing.weights import log_prior
 from cavity.plan.forest import find_forest
 from cavity.plan.graph import FactorGraph
 
-# Once BP has failed at this many temperatures in a row, it is in a glassy phase, and by default gets few sweeps.
-_FAILURES, _FEW_SWEEPS = 2, 200
+# Once BP has failed at this many temperatures in a row, it is in a glassy phase, and by default gets few and cheap sweeps.
+_FAILURES, _GLASSY = 2, BP(schedule="parallel", damping=0.5, max_sweeps=300)
 
 
 @dataclass
@@ -43,13 +43,11 @@ def sweep_with_bp(
     start, pattern, failures = None, None, 0
     for done, n in enumerate(np.argsort(betas, kind="stable").tolist()):
         here = replace(conditions, beta=float(betas[n]))
-        glassy = failures >= _FAILURES and method.max_sweeps is None
+        glassy = failures >= _FAILURES and method == BP()
         share = None if job.time_limit is None else max(job.seconds_left, 0.0) / (len(betas) - done)
         with Job(**job.limits, time_limit=share) as own:
             problem = Problem(graph, here.beta, log_prior(graph, here), own)
-            point = find_fixed_point(
-                problem, replace(method, max_sweeps=_FEW_SWEEPS) if glassy else method, start, pattern
-            )
+            point = find_fixed_point(problem, _GLASSY if glassy else method, start, pattern)
             if loopy and here.beta:
                 verdicts.ferromagnetic[n], verdicts.spin_glass[n] = point.stability
             responds = point.run.converged and verdicts.ferromagnetic[n] <= MARGINAL
@@ -78,4 +76,4 @@ def _measure(
         means = beliefs.marginals[::2] - beliefs.marginals[1::2]
         response = linearised.response(signs) if settled else None
         spin_variance, settled = ((1 - means**2).sum(), False) if response is None else (response @ signs, True)
-    return [log_z, energy, means.sum(), entropy, variance or 0.0, spin_variance, means @ means], settled
+    return [log_z, energy, means.sum(), entropy, variance or 0.0, spin_variance, float(means @ means)], settled

@@ -85,10 +85,14 @@ class Curve:
         return {"beta": self.betas, **self.quantities, **{name: getattr(self, name) for name in marks}}
 
     @property
+    def failures(self) -> dict[str, Bools]:
+        """Where BP failed in each way."""
+        return {"NOT CONVERGED": ~self.converged, "unstable": ~self.stable, "negative entropy": self.negative_entropy}
+
+    @property
     def doubts(self) -> list[str]:
         """In words, at how many temperatures BP failed in each way."""
-        kinds = {"NOT CONVERGED": ~self.converged, "unstable": ~self.stable, "negative entropy": self.negative_entropy}
-        return [f"{kind} at {np.count_nonzero(marked)}" for kind, marked in kinds.items() if marked.any()]
+        return [f"{kind} at {np.count_nonzero(marked)}" for kind, marked in self.failures.items() if marked.any()]
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each β."""

@@ -29,7 +29,7 @@ from cavity.plan.parts import restrict
 
 MOST_TEMPERATURES = 10**6
 # In SIMD lanes, this many temperatures with their moments take as long as one plain run of the junction tree.
-_TEMPERATURES_PER_RUN = 4
+_TEMPERATURES_PER_RUN = 2
 # A forest of small tables is worth its linear time at any size, so each variable adds this to the time allowed.
 _FOREST_SECONDS = 1e-5
 
@@ -95,7 +95,7 @@ def sweep(
 
 
 def _checked(betas: ArrayLike) -> Floats:
-    if isinstance(betas, Sequence | np.ndarray) and getattr(betas, "ndim", 1) and len(betas) > MOST_TEMPERATURES:
+    if isinstance(betas, Sequence) and len(betas) > MOST_TEMPERATURES:
         raise ValueError(f"betas has {len(betas)} values, but the limit is {MOST_TEMPERATURES}")
     values = np.atleast_1d(real_array(betas, "betas"))
     if values.ndim != 1 or not len(values):

@@ -29,9 +29,10 @@ class Forest:
     @property
     def leaves_first(self) -> Indices:
         """The variables, each before the parent of the factor above it."""
-        turns = np.full(len(self.order) + 1, len(self.order))
+        turns = np.full(len(self.order) + 1, len(self.order), dtype=np.int32)
         turns[self.order] = np.arange(len(self.order))
-        return np.argsort(turns[self.up_factor], kind="stable").astype(np.int32)
+        keys = turns[self.up_factor].astype(np.int64) << 32 | np.arange(len(self.up_factor))
+        return (np.sort(keys) & 0xFFFFFFFF).astype(np.int32)
 
 
 def find_forest(graph: FactorGraph) -> Forest | None:

@@ -90,6 +90,9 @@ class Layout:
         """The stored messages of some factors of a group, as (entries, factors)."""
         first, states = self.groups[group]["first_message"], self.groups[group]["states"]
         tiles = self._tiles(flat, first, self.tile_counts[group], states)
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+            run = tiles[rows[0] // self.width : rows[-1] // self.width + 1].transpose(1, 0, 2).reshape(states, -1)
+            return np.array(run[:, rows[0] % self.width :][:, : len(rows)], dtype=np.float64)
         return np.ascontiguousarray(tiles[rows // self.width, :, rows % self.width].T, dtype=np.float64)
 
     def chunks(self, cost: int) -> list[tuple[int, int]]:

@@ -65,7 +65,7 @@ class _Chain:
         self, land: Landscape, best: Indices, clock: Clock, rng: np.random.Generator, stop: threading.Event, job: Job
     ) -> None:
         self._land, self._best, self._clock, self._rng, self._stop, self._job = land, best, clock, rng, stop, job
-        self._spins, self._quiet = is_spin_glass(land), Job(**job.limits | {"threads": 1})
+        self._spins, self._quiet = is_spin_glass(land), job.alone()
 
     def run(self) -> Indices:
         try:

@@ -68,7 +68,7 @@ def renormalise(land: Landscape, parents: list[Indices], job: Job) -> BlockSpins
         return None
     strengths = np.bincount(bond_of, (couplings * signs[pairs[:, 0]] * signs[pairs[:, 1]])[between])
     bonds = Ising.unchecked(
-        np.stack(divmod(keys, count), axis=1).astype(np.int32), (2, 2), np.outer(strengths, [1, -1])
+        np.stack(divmod(keys, count), axis=1).astype(np.int32), (2, 2), np.outer(strengths, [1, -1]).astype(np.float64)
     )
     prior = np.minimum(np.outer(np.bincount(blocks, fields * signs, count), [2, -2]), 0.0).reshape(-1)
     tempered = Tempered(prior, 0.0, -float(prior.sum(where=prior > -np.inf)), np.zeros(1))

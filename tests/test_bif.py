@@ -60,7 +60,7 @@ probability ( "sun" ) { default 0.35 0.65 ; }
         CLEAN.replace("(low, sand)", '("low", "sand")').replace("0.75", "7.5E-001"),
         CLEAN.replace("(low, loam)", "default"),
         b"// caf\xe9\n" + CLEAN.encode(),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_both_dialects_as_people_save_them(tmp_path, content):

@@ -42,7 +42,7 @@ def reordered(header, order):
         CLEAN.replace("\n", ",,\n") + ",,,,\n",
         CLEAN.replace("-2\n", "-2 # strong\n% 5,6,7\n"),
         "Source,Target,Weight,Type\n" + ROWS.replace("\n", ",Undirected\n"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_lists_as_people_save_them(tmp_path, content):

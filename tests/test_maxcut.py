@@ -21,7 +21,7 @@ STATES = np.array(list(itertools.product([0, 1], repeat=5)))
         *as_saved_by_people(CLEAN),
         *(CLEAN.replace(" ", separator) for separator in ("\t", ",", ";", "   ")),
         "Graph 7 of 2024\n2024-01-02\n% 9 9\n" + CLEAN.replace("4\n", "4 # again\n"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_graphs_as_people_save_them(tmp_path, content):

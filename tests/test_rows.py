@@ -32,7 +32,7 @@ ROWS = [
         "Cases, as of March,\n,,\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         unicodedata.normalize("NFD", CLEAN),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_rows_as_people_save_them(tmp_path, content):

@@ -41,7 +41,7 @@ def saved(tmp_path):
         "Markov network for run 3\n2024-01-05\n\n" + CLEAN,
         b"# caf\xe9\n" + CLEAN.encode(),
         CLEAN.replace("0.25", "2.5E-001").replace("0.75", "+.75"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_files_as_people_save_them(saved, content):
@@ -86,7 +86,7 @@ def test_every_truncation_is_refused(saved):
         with pytest.raises(cv.FormatError):
             cv.read(saved(CLEAN[:length]))
     with pytest.raises(cv.FormatError, match="truncated or damaged"):
-        cv.read(saved(gzip.compress(CLEAN.encode())[:-9], "model.uai.gz"))
+        cv.read(saved(gzip.compress(CLEAN.encode(), mtime=0)[:-9], "model.uai.gz"))
 
 
 def test_a_scope_that_claims_a_vast_table_allocates_nothing(saved):

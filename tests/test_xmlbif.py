@@ -43,7 +43,7 @@ CROP = "0.9 0.1 0.6 0.4 0.4 0.6 <!-- high --> 0.7 0.3 0.25 0.75 0 1"
         OLD,
         OLD.replace(CROP, "0.9 0.6 0.4 0.7 0.25 0 0.1 0.4 0.6 0.3 0.75 1"),
         CLEAN.encode("utf-16"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_both_versions_as_people_save_them(tmp_path, content):

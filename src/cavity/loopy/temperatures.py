@@ -17,7 +17,7 @@ from cavity.passing.weights import log_prior
 from cavity.plan.forest import find_forest
 from cavity.plan.graph import FactorGraph
 
-# Once BP has failed at this many temperatures in a row, it is in a glassy phase, and by default gets few and cheap sweeps.
+# After this many failures in a row, BP is in a glassy phase, and by default gets few and cheap sweeps.
 _FAILURES, _GLASSY = 2, BP(schedule="parallel", damping=0.5, max_sweeps=300)
 
 

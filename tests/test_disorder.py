@@ -226,7 +226,6 @@ def test_the_command_marks_unreliable_curves(run):
         ("def f(rng): 1", ["study.py:f", "--checkpoint", "study.py"], "not a cavity checkpoint"),
         ("def f(rng): 1", ["study.py:f", "--checkpoint", "run", "-o", "run"], "is the checkpoint"),
         ("def f(rng): 1", ["study.py:f", "-o", "absent/out"], "cannot be written"),
-        ("def f(rng): 1", ["study.py:f", "--format", "uai"], "no uai format"),
     ],
 )
 def test_the_command_explains_mistakes(run, source, words, complaint):

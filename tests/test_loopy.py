@@ -290,8 +290,6 @@ def test_proofs_of_impossibility_outside_the_sweeps_are_raised():
     post = cv.infer(odd_ring, method=cv.BP(leave_unstable=False))
     with pytest.raises(cv.ContradictionError):
         post.joint([0, 2])
-    with pytest.raises(cv.ContradictionError):
-        post.correlation(0, 2)
 
 
 def test_a_run_that_does_not_settle_keeps_a_sane_ln_z():

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from cavity import examples, graphs
+    from cavity import codes, examples, graphs
     from cavity._core.errors import CavityError, ContradictionError, FormatError, TaskError, TooLargeError
     from cavity.exact.method import Exact
     from cavity.factors.clause import Clause
@@ -70,10 +70,10 @@ _HOMES = {
 __all__ = [
     "BP", "BestState", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
     "FormatError", "Ising", "Model", "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts",
-    "RowPosteriors", "Table", "TaskError", "TooLargeError", "as_model", "cut_weight", "disorder_average", "draw",
-    "examples", "graphs", "infer", "ising", "most_probable", "partition_function", "population_dynamics", "potts",
-    "prepare", "read", "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states", "write",
-    "write_evidence", "write_result",
+    "RowPosteriors", "Table", "TaskError", "TooLargeError", "as_model", "codes", "cut_weight", "disorder_average",
+    "draw", "examples", "graphs", "infer", "ising", "most_probable", "partition_function", "population_dynamics",
+    "potts", "prepare", "read", "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states",
+    "write", "write_evidence", "write_result",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

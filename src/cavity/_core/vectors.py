@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.imputils import lower_constant
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
@@ -219,6 +219,69 @@ def store(_typing: Any, array: Any, row: Any, value: Any) -> Any:
     return (types.none(array, types.int64, value), emit) if array.dtype == value.element else None
 
 
+def _some(context: Any, builder: Any, kind: VectorType, array_type: Any, array: Any, start: Any, count: Any) -> Any:
+    """The address of a vector that starts at any element, and the mask of its first `count` lanes."""
+    fields, lanes = context.make_array(array_type)(context, builder, array), INDEX(kind.lanes)
+    count = builder.select(builder.icmp_signed("<", count, lanes), count, lanes)
+    check_bounds(context, builder, builder.sub(builder.add(start, count), INDEX(1)), fields.nitems)
+    bits = builder.trunc(builder.sub(builder.shl(INDEX(1), count), INDEX(1)), ir.IntType(kind.lanes))
+    address = builder.bitcast(builder.gep(fields.data, [start]), kind.layout.as_pointer())
+    return address, builder.bitcast(bits, ir.VectorType(ir.IntType(1), kind.lanes))
+
+
+def _masked(builder: Any, name: str, kind: VectorType, result: Any, *args: Any) -> Any:
+    suffix = f"v{kind.lanes}{kind.layout.element.intrinsic_name}.p0"
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.masked.{name}.{suffix}"), args)
+
+
+@builtin
+def load_some(_typing: Any, width: Any, array: Any, start: Any, count: Any) -> Any:
+    """array[start + n] in the lanes below `count`, and zero in the others."""
+    kind = VectorType(array.dtype, width.lanes)
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address, mask = _some(context, builder, kind, array, *args[1:])
+        return _masked(builder, "load", kind, kind.layout, address, ir.IntType(32)(1), mask, kind.layout(None))
+
+    return kind(width, array, types.int64, types.int64), emit
+
+
+@builtin
+def store_some(_typing: Any, array: Any, start: Any, value: Any, count: Any) -> Any:
+    """array[start + n] = lane n, for the lanes below `count`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address, mask = _some(context, builder, value, array, args[0], args[1], args[3])
+        _masked(builder, "store", value, ir.VoidType(), args[2], address, ir.IntType(32)(1), mask)
+        return context.get_dummy_value()
+
+    return (types.none(array, types.int64, value, types.int64), emit) if array.dtype == value.element else None
+
+
+@builtin
+def transpose(_typing: Any, width: Any, source: Any, first: Any, target: Any, into: Any) -> Any:
+    """Transpose the square of rows that starts at `first`, and store it from row `into` on."""
+    kind, lanes = VectorType(source.dtype, width.lanes), width.lanes
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def row(array_type: Any, array: Any, start: Any, n: int) -> Any:
+            return _row(context, builder, kind, array_type, array, builder.add(start, INDEX(n)))
+
+        vectors = [builder.load(row(source, *args[1:3], n), align=1) for n in range(lanes)]
+        # Interleaving the two halves, once for each bit of an index, swaps the row's index with the lane's.
+        zipped = [n // 2 + lanes * (n % 2) for n in range(2 * lanes)]
+        halves = [ir.VectorType(ir.IntType(32), lanes)(half) for half in (zipped[:lanes], zipped[lanes:])]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :], strict=True)
+            vectors = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        for n, vector in enumerate(vectors):
+            builder.store(vector, row(target, *args[3:], n), align=1)
+        return context.get_dummy_value()
+
+    return types.none(width, source, types.int64, target, types.int64), emit
+
+
 def _addresses(context: Any, builder: Any, array_type: Any, array: Any, indices: Any) -> Iterator[tuple[Any, Any]]:
     fields = context.make_array(array_type)(context, builder, array)
     for n in map(INDEX, range(indices.type.count)):
@@ -293,6 +356,20 @@ def bits_of(_typing: Any, mask: Any) -> Any:
 @builtin
 def count_bits(_typing: Any, word: Any) -> Any:
     return word(word), lambda _c, builder, _s, args: builder.ctpop(args[0])
+
+
+@builtin
+def mask_of(_typing: Any, width: Any, bits: Any) -> Any:
+    kind = VectorType(types.boolean, width.lanes)
+    return kind(width, types.int64), lambda _c, b, _s, args: b.bitcast(
+        b.trunc(args[1], ir.IntType(kind.lanes)), kind.layout
+    )
+
+
+@builtin
+def lowest_bit(_typing: Any, word: Any) -> Any:
+    """The place of the lowest one in a 64-bit word that is not zero."""
+    return types.int64(word), lambda _c, builder, _s, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 def rows(count: int, width: Width, dtype: Any = np.float64) -> Any:

@@ -9,7 +9,7 @@ import typer
 
 import cavity as cv
 from cavity._core.errors import CavityError
-from cavity.cli import average, draw, sweep
+from cavity.cli import average, decode, draw, simulate, sweep
 from cavity.cli import options as o
 from cavity.cli.finish import INTERRUPTED, UNRELIABLE, conclude, emit, fail
 from cavity.cli.terminal import progress_bar, tell
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for module in (sweep, average, draw):
+for module in (sweep, average, draw, decode, simulate):
     app.add_typer(module.commands)
 
 

@@ -1,0 +1,5 @@
+"""The command `cavity decode`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The command `cavity simulate`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,186 @@
+"""A binary linear code, given by its checks."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints, equal_rows, frozen, log_of, real_array, require
+from cavity.codes.bits import Bits, Rows, as_frames, bit_array, bit_matrix, numeric, parities, sliced, unsliced
+from cavity.codes.gf2 import Elimination, eliminate
+from cavity.factors.block import Block
+from cavity.factors.parity import Parity
+from cavity.factors.table import Table
+from cavity.model import Model
+
+# A model keeps the checks in their order if that takes at most this many blocks.
+_MOST_BLOCKS = 2000
+
+
+class Code:
+    """The words x with H x = 0 modulo 2. It is immutable.
+
+    matrix       H: dense, or any SciPy sparse matrix, of zeros and ones. Rows may be redundant.
+    priors       for decoding syndromes: each bit's probability of being flipped, or one for all
+    observables  a matrix with a row for each parity of the error that a decoder should predict
+    punctured    the bits that are never sent, as their positions or as a Boolean for each bit
+
+    >>> code = Code([[1, 1, 0], [0, 1, 1], [1, 0, 1]])
+    >>> code.n, code.checks, code.k
+    (3, 3, 1)
+    """
+
+    def __init__(
+        self,
+        matrix: Any,
+        *,
+        priors: ArrayLike | None = None,
+        observables: Any = None,
+        punctured: ArrayLike | None = None,
+    ) -> None:
+        self._matrix = bit_matrix(matrix, "matrix")
+        self._priors = None if priors is None else probabilities(priors, self.n)
+        if self._priors is not None and self._priors.ndim != 1:
+            raise ValueError(f"priors must be one number or {self.n} numbers, not shape {self._priors.shape}")
+        self._observables = bit_matrix(np.empty((0, self.n)) if observables is None else observables, "observables")
+        if self._observables.shape[1] != self.n:
+            raise ValueError(f"observables must have {self.n} columns, not shape {self._observables.shape}")
+        self._punctured = _mask([] if punctured is None else punctured, self.n)
+
+    @property
+    def n(self) -> int:
+        """The number of bits, punctured ones included."""
+        return int(self._matrix.shape[1])
+
+    @property
+    def checks(self) -> int:
+        """The number of rows of H."""
+        return int(self._matrix.shape[0])
+
+    @property
+    def k(self) -> int:
+        """The dimension: n less the rank of H over GF(2)."""
+        return self.n - self.elimination.rank
+
+    @property
+    def sent(self) -> int:
+        """The number of bits that are not punctured."""
+        return self.n - int(np.count_nonzero(self._punctured))
+
+    @property
+    def rate(self) -> float:
+        return self.k / max(self.sent, 1)
+
+    @property
+    def matrix(self) -> Any:
+        """A copy of H, as a SciPy CSR array."""
+        return self._matrix.copy()
+
+    @property
+    def observables(self) -> Any:
+        """A copy of the observables' matrix, which may have no rows."""
+        return self._observables.copy()
+
+    @property
+    def priors(self) -> Floats | None:
+        return None if self._priors is None else frozen(self._priors.view())
+
+    @property
+    def punctured(self) -> Bools:
+        return frozen(self._punctured.view())
+
+    @property
+    def information_bits(self) -> Ints:
+        """The k positions where a codeword holds its message. They are the first k wherever the code allows that cheaply."""
+        return frozen(self.elimination.free.view())
+
+    @cached_property
+    def elimination(self) -> Elimination:
+        return eliminate(self._matrix)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows.of(self._matrix)
+
+    def encode(self, bits: ArrayLike) -> Bits:
+        """Turn messages, (k,) or (frames, k), into codewords of all n bits."""
+        given = bit_array(bits, "bits")
+        messages = sliced(as_frames(given, self.k, "bits"))
+        words = np.zeros((len(messages), self.n), dtype=np.uint64)
+        words[:, self.information_bits] = messages
+        self.elimination.complete(words)
+        return unsliced(words, len(np.atleast_2d(given))).reshape(*given.shape[:-1], self.n)
+
+    def syndrome(self, bits: ArrayLike) -> Bits:
+        """H x, for (n,) or (frames, n) bits."""
+        given = bit_array(bits, "bits")
+        return parities(self.rows, as_frames(given, self.n, "bits")).reshape(*given.shape[:-1], self.checks)
+
+    def with_punctured(self, llrs: Any) -> Any:
+        """Check (frames, n) LLRs, or those of the sent bits alone, which get zeros put in for the others."""
+        if self.sent == self.n or llrs.shape[-1:] != (self.sent,):
+            return as_frames(llrs, self.n, "llrs")
+        whole = np.zeros((len(as_frames(llrs, self.sent, "llrs")), self.n), dtype=np.result_type(llrs, np.float32))
+        whole[:, ~self._punctured] = llrs
+        return whole
+
+    def model(self, llrs: ArrayLike | None = None, *, syndrome: ArrayLike | None = None) -> Model:
+        """The posterior of the bits, for exact decoding by `infer` (bitwise) and `most_probable` (the whole block).
+
+        A bit's factor is (p(0), p(1)), summing to 1, from `llrs` or else from the priors. So Z is the probability that
+        independent bits would have this `syndrome`, by default zero.
+        """
+        wanted = np.zeros(self.checks, dtype=np.uint8) if syndrome is None else bit_array(syndrome, "syndrome")
+        if wanted.shape != (self.checks,):
+            raise ValueError(f"syndrome must have shape ({self.checks},), not {wanted.shape}")
+        starts, columns, degrees = self._matrix.indptr, self._matrix.indices, np.diff(self._matrix.indptr)
+        groups = np.split(np.arange(self.checks), np.flatnonzero(np.diff(degrees)) + 1)
+        if len(groups) > _MOST_BLOCKS:
+            groups = [rows for _, rows in equal_rows(degrees[:, None])]
+        blocks: list[Block] = [
+            Parity(columns[starts[rows, None] + np.arange(degrees[rows[0]])], parity=wanted[rows])
+            if degrees[rows[0]]
+            else Table([], 1.0 - wanted[rows].max())
+            for rows in groups
+            if len(rows)
+        ]
+        if llrs is not None:
+            given = numeric(llrs, "llrs").astype(np.float64)
+            if given.ndim != 1:
+                raise ValueError(f"llrs must be one frame, not an array of shape {given.shape}")
+            require(given, ~np.isnan(given), "llrs", "an LLR must be a number, or infinite")
+            logs = -np.logaddexp(0.0, np.outer(self.with_punctured(given), [-1, 1]))
+        elif self._priors is not None:
+            logs = log_of(np.stack([1 - self._priors, self._priors], axis=1))
+        else:
+            return Model([2] * self.n, blocks)
+        logs[(logs < -LARGEST_LOG) & (logs > -np.inf)] = -LARGEST_LOG
+        return Model([2] * self.n, [*blocks, Table(np.arange(self.n)[:, None], log_values=logs)])
+
+    def __repr__(self) -> str:
+        extras = {"punctured": self.n - self.sent, "observables": self._observables.shape[0]}
+        words = "".join(f", {count} {name}" for name, count in extras.items() if count)
+        return f"<Code: {self.n} bits, {self.checks} checks{words}>"
+
+
+def probabilities(priors: ArrayLike, n: int) -> Floats:
+    """Check priors: one for all bits, one for each, or a row of them for each frame."""
+    values = real_array(priors, "priors")
+    require(values, (values >= 0) & (values <= 1), "priors", "a probability must be from 0 to 1")
+    if values.ndim and (values.ndim > 2 or values.shape[-1] != n):
+        raise ValueError(f"priors must be one number or {n} numbers, not shape {values.shape}")
+    return values if values.ndim else np.full(n, values)
+
+
+def _mask(punctured: ArrayLike, n: int) -> Bools:
+    given, mask = numeric(punctured, "punctured"), np.zeros(n, dtype=np.bool_)
+    if given.dtype == np.bool_ and given.shape == (n,):
+        return given.copy()
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise ValueError(f"punctured must list positions, or be {n} Booleans")
+    require(given, (given >= 0) & (given < n), "punctured", f"the bits are numbered from 0 to {n - 1}")
+    if len(np.unique(given)) < len(given):
+        raise ValueError("punctured names a position twice; a mask must have the type bool")
+    mask[given.astype(np.int64)] = True
+    return mask

@@ -116,3 +116,14 @@ def test_published_max_cut_optima(data):
     for row in rows:
         model = cv.read(data / "ising" / row["file"])
         assert (int(row["total_weight"]) + cv.most_probable(model).log_weight) / 2 == int(row["cut"]), row["file"]
+
+
+def test_potts_domains_melt_and_one_huge_coupling_hides_no_other(rng):
+    edges = cv.graphs.lattice((30, 30), periodic=True)
+    magnet = cv.potts(edges, q=5, fields=0.01 * rng.normal(size=(900, 5)))
+    assert cv.most_probable(magnet).log_weight >= max(magnet.log_weight([x] * 900) for x in range(5))
+
+    edges = cv.graphs.random_regular(300, 5, rng=0)
+    rest, seeded = rng.normal(size=len(edges) - 1), np.random.Generator(np.random.Philox(key=1))
+    mild, huge = (cv.most_probable(cv.ising(edges, [big, *rest]), rng=seeded).log_weight - big for big in (20, 1e9))
+    assert huge == pytest.approx(mild, rel=2e-3)

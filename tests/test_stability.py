@@ -152,3 +152,30 @@ def test_response_just_above_the_transition_and_without_a_fixed_point(rng):
     glass = cv.ising(edges, rng.normal(size=len(edges)), fields=0.1)
     with pytest.raises(cv.CavityError, match="needs a fixed point"):
         cv.infer(glass, method=cv.BP(max_sweeps=2)).response(0, 5)
+
+
+def test_a_small_ordered_region_is_found_in_a_large_paramagnet():
+    edges = cv.graphs.lattice((200, 200), periodic=True)
+    patch = (edges % 200 < 12).all(axis=1) & (edges < 12 * 200).all(axis=1)
+    magnet = cv.ising(edges, np.where(patch, 0.42, 0.3))
+    pushed = cv.ising(edges, np.where(patch, 0.42, 0.3), fields=1e-7)
+    assert spin_means(cv.infer(magnet)) == pytest.approx(
+        spin_means(cv.infer(pushed, method=cv.BP(damping=0, max_sweeps=9000))), abs=1e-4
+    )
+    assert not cv.infer(magnet, method=STAY).stability.stable
+
+
+def test_a_diluted_ferromagnet_orders(rng):
+    edges = cv.graphs.lattice((200, 200), periodic=True)
+    assert spin_means(cv.infer(cv.ising(edges[rng.random(len(edges)) < 0.6], n=40_000), beta=0.53)).max() > 0.5
+
+
+def test_a_weak_field_does_not_hide_a_first_order_transition():
+    edges = cv.graphs.lattice((30, 30), periodic=True)
+    free, pushed = (cv.sweep(cv.potts(edges, q=10, fields=h * np.eye(10)[3]), [1.3, 1.5]) for h in (0, 1e-4))
+    assert pushed.energy == pytest.approx(free.energy, rel=1e-3)
+
+
+def test_hard_constraints_are_judged_at_infinite_temperature_too():
+    colourings = cv.Model([3] * 500, [cv.Table(cv.graphs.random_regular(500, 6, rng=0), 1 - np.eye(3))])
+    assert cv.sweep(colourings, 0.0, method=STAY).spin_glass_eigenvalue == pytest.approx(5 / 4, rel=0.03)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +44,7 @@ class Job:
         self._memory = None if memory is None else _parse_bytes(memory)
         if progress is not None and not callable(progress):
             raise TypeError(f"progress must be a function of (stage, done, total), not {progress!r}")
-        self._progress = progress
+        self._progress, self._reporting = progress, threading.Lock()
         # What is left for all searches for elimination orders together, by their own count of work.
         self.search_seconds = 3.0
         # How many single runs an elimination order will stand for, as in a sweep over temperatures.
@@ -81,7 +82,8 @@ class Job:
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self._progress is not None:
-            self._progress(stage, done, total)
+            with self._reporting:
+                self._progress(stage, done, total)
 
     def reserve(self, size: float, purpose: str, advice: str = "raise the memory limit or use a smaller model") -> None:
         """Refuse work that would need more than the memory allowed."""

@@ -25,7 +25,7 @@ def exp_of_negative(x: Vector) -> Vector:
 
 @inline
 def log_of_ratio(a: Vector, b: Vector) -> Vector:
-    """ln(a / b) of positive, normal floats, with one division: b is scaled by the power of two that brings it near a."""
+    """ln(a / b) of positive, normal floats, with one division: a power of two first brings b near a."""
     k = (view(a, np.int32) - view(b, np.int32) + (1 << 22)) >> 23
     near = view(view(b, np.int32) + (k << 23), np.float32)
     s = (a - near) / (a + near)

@@ -265,10 +265,10 @@ def transpose(_typing: Any, width: Any, source: Any, first: Any, target: Any, in
     kind, lanes = VectorType(source.dtype, width.lanes), width.lanes
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        def row(array_type: Any, array: Any, start: Any, n: int) -> Any:
-            return _row(context, builder, kind, array_type, array, builder.add(start, INDEX(n)))
+        def row(array_type: Any, place: Any, n: int) -> Any:
+            return _row(context, builder, kind, array_type, place[0], builder.add(place[1], INDEX(n)))
 
-        vectors = [builder.load(row(source, *args[1:3], n), align=1) for n in range(lanes)]
+        vectors = [builder.load(row(source, args[1:3], n), align=1) for n in range(lanes)]
         # Interleaving the two halves, once for each bit of an index, swaps the row's index with the lane's.
         zipped = [n // 2 + lanes * (n % 2) for n in range(2 * lanes)]
         halves = [ir.VectorType(ir.IntType(32), lanes)(half) for half in (zipped[:lanes], zipped[lanes:])]
@@ -276,7 +276,7 @@ def transpose(_typing: Any, width: Any, source: Any, first: Any, target: Any, in
             pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :], strict=True)
             vectors = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
         for n, vector in enumerate(vectors):
-            builder.store(vector, row(target, *args[3:], n), align=1)
+            builder.store(vector, row(target, args[3:], n), align=1)
         return context.get_dummy_value()
 
     return types.none(width, source, types.int64, target, types.int64), emit

@@ -34,7 +34,7 @@ _SIGN, _ONE = -(2**31), np.uint64(1)
 
 
 class Messages(NamedTuple):
-    """`totals` are the beliefs being built, and `previous` those of the last sweep; in layered order they are one array.
+    """`totals` are the beliefs being built, and `previous` those of the last sweep: one array, if layered.
 
     Under sum-product `sizes` has each edge's message. Under min-sum a check sends only two magnitudes, so it has those,
     and `marks` says for each edge in which lanes it got the larger, and in which a negative one. That is a tenth of the

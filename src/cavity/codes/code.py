@@ -92,7 +92,7 @@ class Code:
 
     @property
     def information_bits(self) -> Ints:
-        """The k positions where a codeword holds its message. They are the first k wherever the code allows that cheaply."""
+        """The k positions where a codeword holds its message: the first k, if the code allows that cheaply."""
         return frozen(self.elimination.free.view())
 
     @cached_property

@@ -58,7 +58,8 @@ class DecodedSyndromes(_Outcome):
 class Decoder:
     """A decoder for one code. A frame's answer depends neither on the other frames nor on the threads.
 
-    `method` defaults to layered sum-product, or to `Relay()` if the code has observables. `threads` defaults to all cores.
+    `method` defaults to layered sum-product, or to `Relay()` if the code has observables.
+    `threads` defaults to all cores.
     """
 
     def __init__(self, code: Code, method: Method | None = None, *, threads: int | None = None) -> None:
@@ -83,6 +84,10 @@ class Decoder:
         Punctured bits may be left out. Without `keep_llrs` the result has no beliefs, and takes a fifth of the memory.
         """
         given = numeric(llrs, "llrs")
+        if given.dtype == np.bool_:
+            raise TypeError(
+                "llrs must be numbers, not Booleans; for bits from a channel, pass (1 - 2 bits) ln((1 - p) / p)"
+            )
         frames = self.code.with_punctured(given)
         frames = np.ascontiguousarray(frames, dtype=np.float32 if frames.dtype == np.float32 else np.float64)
         batch = self._run(frames, None, None, keep_llrs, progress)
@@ -165,7 +170,7 @@ class Decoder:
                 self._propagate(batch, job, lambda done: job.report("decoding", done, count))
                 return batch
             for start, stop in job.steps("decoding", count, max(_BITS_AT_A_TIME // max(n, 1), 4 * LANES)):
-                part = Batch(*(each[start:stop] if len(each) == count else each for each in batch[:-1]), batch.progress)
+                part = Batch._make([*(a[start:stop] if len(a) == count else a for a in batch[:-1]), batch.progress])
                 part = part if keep_llrs else part._replace(beliefs=np.empty((stop - start, n), dtype=np.float32))
                 batch.progress[TAKEN] = 0
                 self._propagate(part, job, lambda _: None)

@@ -86,8 +86,8 @@ class Relay:
     """Relay-BP (Müller et al., arXiv:2506.01779), by default with their settings for the gross code.
 
     Flooding min-sum in which each bit's prior is (1 - γ) × its own + γ × its last belief. The first leg has
-    `first_sweeps` sweeps at γ = `first_strength`. Each of up to `legs` more has `leg_sweeps`, with new messages, the last
-    beliefs, and a γ for each bit drawn from the range `strengths`. It keeps the likeliest of the first `solutions`.
+    `first_sweeps` sweeps at γ = `first_strength`. Each of up to `legs` more has `leg_sweeps`, with new messages, the
+    last beliefs, and a γ for each bit from the range `strengths`. It keeps the likeliest of the first `solutions`.
     """
 
     first_sweeps: int = 80

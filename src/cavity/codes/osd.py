@@ -48,8 +48,9 @@ class OrderedStatistics:
 
     def scratch(self) -> _Scratch:
         m, n = self._code.checks, self._code.n
-        words = (rows(count * self._vectors, _WIDTH, np.uint64) for count in (m + 3, 1))
-        return _Scratch(next(words), next(words), *np.empty((2, m), np.int32), np.empty(n, np.int32), np.empty(m))
+        transform, unused = (rows(count * self._vectors, _WIDTH, np.uint64) for count in (m + 3, 1))
+        pivots, owners, others = (np.empty(count, dtype=np.int32) for count in (m, m, n))
+        return _Scratch(transform, unused, pivots, owners, others, np.empty(m))
 
     def improve(self, llrs: Any, syndrome: Bits, beliefs: Singles, bits: Bits, valid: bool, scratch: _Scratch) -> bool:
         """Replace BP's `bits` by a likelier solution if one is found, and say whether they are now a solution."""

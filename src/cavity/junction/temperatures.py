@@ -79,7 +79,7 @@ def plan_sweep(problem: Reduced, order: Indices, count: int, spins: bool, second
     """Fit an elimination order to the time and the memory, with fewer lanes or by conditioning if need be."""
     options = [
         SweepScheme(problem, order[problem.free[order]], Want.NOTHING, temperatures=count, lanes=lanes, spins=spins)
-        for lanes in list(_SECONDS_PER_ENTRY)[count == 1 :]
+        for lanes in (_SECONDS_PER_ENTRY if count > 1 else [1])
     ]
     best: SweepScheme | None = None
     for scheme in options:
@@ -168,7 +168,7 @@ class _Sweeper:
             moments[LOG_WEIGHT] += work.betas * piece.level + piece.untempered
             moments[LEVEL] += piece.level
             moments[SPIN] += piece.fixed_spins.sum()
-            for start, stop in reversed(self._calls * scheme.spins):
+            for start, stop in reversed(self._calls if scheme.spins else []):
                 own = tape.starts[start:stop], self._spins[start:stop], self._tilts[stop]
                 return_spins(width, tape.words, *own, work, means[start * count :])
             fixed = np.repeat(piece.fixed_spins[:, None], count, axis=1) if scheme.cutset else np.empty((0, count))

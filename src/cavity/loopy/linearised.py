@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,15 @@ from cavity.loopy.engine import Problem
 from cavity.loopy.slopes import differentiate
 from cavity.passing.beliefs import Beliefs
 
-# An eigenvalue may take this much work, counted in slopes, within these numbers of sweeps.
+# An eigenvalue may take this much work, counted in slopes, within these numbers of sweeps. It takes up to the
+# last number while it is below 1 and still rising, as when a small region outgrows the rest.
 _EIGEN_WORK, _EIGEN_SWEEPS = 5 * 10**6, (16, 1024)
+_RISING_SWEEPS = 256
 _RESPONSE_TOLERANCE = 1e-9
 # Plain sweeps go on while each window of them halves the change.
 _WINDOW = 20
-_KRYLOV_RESTARTS = 100
+# GMRES may take this much work, within these numbers of restarts.
+_KRYLOV_WORK, _KRYLOV_RESTARTS = 2 * 10**7, (15, 100)
 
 
 class Linearised:
@@ -27,21 +31,20 @@ class Linearised:
 
     def __init__(self, problem: Problem, beliefs: Beliefs) -> None:
         self.graph, self.marginals, self._slopes = problem.graph, beliefs.marginals, differentiate(problem, beliefs)
+        self._job = problem.job
         self._others = np.flatnonzero(self._slopes.others)
         self._references = np.repeat(np.flatnonzero(~self._slopes.others), self.graph.cardinalities - 1)
         self._scratch = rows(int(self._slopes.shapes[:, 1].max(initial=0)), self._slopes.width)
 
-    def ferromagnetic_eigenvalue(self, pattern: Indices) -> float:
-        """J's rightmost eigenvalue, by power iteration from a push toward the states `pattern`.
+    def ferromagnetic_eigenvalue(self, push: Floats) -> float:
+        """J's rightmost eigenvalue, by power iteration from a change `push` of the log beliefs.
 
         A shift lets it win over negative ones, which only make undamped sweeps oscillate.
         """
-        push = 0.03 * np.random.default_rng(0).standard_normal(len(self.marginals))
-        push[self.graph.offsets[:-1] + pattern] += 1.0
         change, matrices = self._entries(push)[self._slopes.targets], self._slopes.matrices
         self._growth(matrices, change, 0.0, 1)
         shift = self._growth(matrices, change, 0.0, 1) / 2
-        return max(self._settled(lambda sweeps: self._growth(matrices, change, shift, sweeps)) - shift, 0.0)
+        return max(self._settled(lambda sweeps: self._growth(matrices, change, shift, sweeps) - shift), 0.0)
 
     def spin_glass_eigenvalue(self) -> float:
         """The factor by which a sweep multiplies the variance of independent random changes."""
@@ -95,11 +98,12 @@ class Linearised:
 
     def _settled(self, growth: Callable[[int], float]) -> float:
         """Measure over ever longer runs, which average out the turning of complex eigenvalues."""
-        rate, done = growth(2), 2
-        while rate and 2 * done <= self._most_sweeps:
+        rate, done, rising = growth(2), 2, True
+        while rate and 2 * done <= max(self._most_sweeps, _RISING_SWEEPS * rising):
             before, rate, done = rate, growth(done), 2 * done
-            if done > 4 and abs(rate - before) <= 1e-3 * rate / self._most_sweeps:
+            if self._job.out_of_time or (done > 4 and abs(rate - before) <= 1e-3 * abs(rate) / self._most_sweeps):
                 break
+            rising = rate < 1 and rate - before > 0.02 * (1 - rate)
         return rate
 
     def _growth(self, matrices: Floats, change: Floats, shift: float, sweeps: int) -> float:
@@ -134,6 +138,8 @@ class Linearised:
         steps = [sweep(source, change, totals)]
         first = change.copy()
         while steps[-1] > _RESPONSE_TOLERANCE * steps[0]:
+            if self._job.out_of_time:
+                return None
             if steps[-1] > 1e30 * steps[0] or (len(steps) > _WINDOW and steps[-1] > steps[-_WINDOW] / 2):
                 break
             steps.append(sweep(source, change, totals))
@@ -149,8 +155,14 @@ class Linearised:
             return guess.reshape(-1) - swept
 
         operator = LinearOperator((len(first), len(first)), unexplained, dtype=np.float64)
-        with np.errstate(all="ignore"):
-            change, failed = lgmres(operator, first, rtol=_RESPONSE_TOLERANCE, maxiter=_KRYLOV_RESTARTS, inner_m=20)
+        change, directions = np.zeros(len(first)), list[Any]()
+        for _ in range(int(np.clip(_KRYLOV_WORK // len(slopes.matrices), *_KRYLOV_RESTARTS))):
+            with np.errstate(all="ignore"):
+                change, failed = lgmres(
+                    operator, first, change, rtol=_RESPONSE_TOLERANCE, maxiter=1, inner_m=20, outer_v=directions
+                )
+            if not failed or self._job.out_of_time:
+                break
         return None if failed else change
 
     def _entries(self, per_state: Floats) -> Floats:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cavity._core.arrays import Bools, Floats, Indices, Ints, log_of
+from cavity._core.errors import TooLargeError
 from cavity._core.gather import gather, places
 from cavity._core.jit import inline, kernel
+from cavity._core.job import format_bytes
 from cavity._core.lanes import Strip, exponential, first_lanes, lane, larger, spread, strip, where, width, zero
 from cavity._core.rings import Arithmetic, Ring
 from cavity._core.vectors import Width, rows
@@ -56,7 +58,11 @@ def slope_bytes(graph: FactorGraph) -> float:
 
 
 def differentiate(problem: Problem, beliefs: Beliefs) -> Slopes:
-    problem.job.reserve(slope_bytes(problem.graph), "linearising BP on this model")
+    if (size := slope_bytes(problem.graph)) > (limit := problem.job.table_memory):
+        raise TooLargeError(
+            f"linearising BP needs {format_bytes(size)} of memory, but the limit is {format_bytes(limit)}; "
+            "raise it, or call infer at each temperature, which gives all but the specific heat"
+        )
     try:
         if beliefs.ring.linear:
             return _Differentiator("linear", problem, beliefs).slopes()

@@ -41,6 +41,9 @@ class LoopySolution(PassedSolution, ClampingSolution):
             Problem(self.graph, self.conditions.beta, log_prior(self.graph, self.conditions), job), self._run
         )
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_point"}
+
     def stability(self) -> Stability:
         return Stability(0.0, 0.0) if find_forest(self.graph) is not None else self._point.stability
 

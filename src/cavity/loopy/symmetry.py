@@ -14,17 +14,19 @@ from cavity.loopy.method import BP
 from cavity.loopy.run import Run, run_bp
 from cavity.loopy.slopes import slope_bytes
 from cavity.passing.beliefs import Beliefs
-from cavity.passing.solution import Stability
+from cavity.passing.solution import MARGINAL, Stability
 from cavity.plan.forest import find_forest
 
 # The log odds that an ordered start gives each message, at most.
 _POLARISED = 4.0
 # Two runs whose marginals agree to this have found one fixed point.
 _SAME = 1e-5
-# A search for a rival to a stable fixed point gives up after this many sweeps.
+# A marginal is nearly uniform while its largest entry is within this factor of the mean.
+_NEARLY_UNIFORM = 1.5
+# The ordered start gets this many sweeps, and more only if the first point proves unstable.
 _RIVAL_SWEEPS = 300
 # Linearising costs the square of a factor's states. Past this many bytes a default run does without it.
-_LARGEST_SLOPES = 2e9
+_LARGEST_SLOPES = 1e9
 
 
 class FixedPoint:
@@ -46,39 +48,46 @@ class FixedPoint:
 
     @cached_property
     def stability(self) -> Stability:
-        return Stability(
-            self.linearised.ferromagnetic_eigenvalue(self.pattern), self.linearised.spin_glass_eigenvalue()
-        )
+        push = 0.03 * np.random.default_rng(0).standard_normal(len(self.run.beliefs.marginals))
+        push[self.problem.graph.offsets[:-1] + self.pattern] += 1.0
+        return Stability(self.linearised.ferromagnetic_eigenvalue(push), self.linearised.spin_glass_eigenvalue())
 
 
 def find_fixed_point(problem: Problem, method: BP, start: Start | None, pattern: Indices | None = None) -> FixedPoint:
     """Sweeps preserve every symmetry, so they can converge where any small push would lead away.
 
-    Such a point is left from an ordered start. So is a stable paramagnet if that start leads to a larger Bethe ln Z,
-    as below the first-order transition of a Potts or p-spin ferromagnet.
+    Where that may have happened, BP runs again from an ordered start. If it ends elsewhere, the first point is given
+    up when it is unstable, or is a paramagnet with the smaller Bethe ln Z, as below a first-order transition.
     """
     graph, first = problem.graph, FixedPoint(problem, run_bp(problem, method, "sum", start), pattern)
-    beliefs = first.run.beliefs
-    if not (first.run.converged and method.tol and method.leave_unstable and problem.beta):
+    if not (first.run.converged and method.tol and method.leave_unstable):
         return first
-    if not _shows_symmetry(beliefs, method.tol) or find_forest(graph) is not None:
-        return first
-    known = slope_bytes(graph) <= min(_LARGEST_SLOPES, problem.job.table_memory)
-    unstable = known and not first.stability.stable
-    pairs_of_spins = all(group.shape == (2, 2) for group in graph.groups)
-    if not unstable and ((known and pairs_of_spins) or not _is_paramagnet(beliefs)):
+    beliefs, first_order = first.run.beliefs, any(group.shape != (2, 2) for group in graph.groups)
+    suspect = _shows_symmetry(beliefs, method.tol) or (first_order and _is_paramagnet(beliefs))
+    if not suspect or find_forest(graph) is not None:
         return first
 
-    left = sweep_limit(method, graph) - len(first.run.residuals)
-    if left < 1:
-        return FixedPoint(problem, replace(first.run, converged=not unstable), first.pattern)
-    limited = replace(method, max_sweeps=left if unstable else min(left, _RIVAL_SWEEPS))
-    second = run_bp(problem, limited, "sum", _ordered_start(problem, first.pattern))
-    moved = np.abs(second.beliefs.marginals - beliefs.marginals).max() > _SAME
-    better = second.converged and second.log_z > first.run.log_z + 1e-9 * graph.size
-    if not (moved and (unstable or better)):
+    left, ordered = sweep_limit(method, graph) - len(first.run.residuals), _ordered_start(problem, first.pattern)
+    second = run_bp(problem, replace(method, max_sweeps=int(np.clip(left, 1, _RIVAL_SWEEPS))), "sum", ordered)
+    difference = second.beliefs.marginals - beliefs.marginals
+    if np.abs(difference).max() <= _SAME:
         return first
+    better = second.converged and second.log_z > first.run.log_z + 1e-12 * abs(first.run.log_z)
+    if not (better and _is_paramagnet(beliefs)):
+        if problem.job.out_of_time:
+            return FixedPoint(problem, replace(first.run, converged=False), first.pattern)
+        if slope_bytes(graph) > min(_LARGEST_SLOPES, problem.job.table_memory):
+            return first
+        # What is left of the ordered start lies where order is hardest to shake off, however small that region is.
+        if first.linearised.ferromagnetic_eigenvalue(difference) <= MARGINAL and first.stability.stable:
+            return first
+    if left < 1:
+        return FixedPoint(problem, replace(first.run, converged=False), first.pattern)
     residuals = np.append(first.run.residuals, second.residuals)
+    if not second.converged and left > len(second.residuals):
+        rest = replace(method, max_sweeps=left - len(second.residuals))
+        second = run_bp(problem, rest, "sum", second.beliefs.log_messages)
+        residuals = np.append(residuals, second.residuals)
     return FixedPoint(problem, replace(second, residuals=residuals), first.pattern)
 
 
@@ -89,11 +98,11 @@ def _shows_symmetry(beliefs: Beliefs, tol: float) -> bool:
 
 
 def _is_paramagnet(beliefs: Beliefs) -> bool:
-    """Whether some variable is in a tie for its best state."""
-    graph, marginals = beliefs.graph, beliefs.marginals
-    tops = np.repeat(np.maximum.reduceat(marginals, graph.offsets[:-1]), graph.cardinalities)
-    ties = np.add.reduceat(marginals > tops - _SAME, graph.offsets[:-1], dtype=np.int64) > 1
-    return any(ties[group.scopes].all(axis=1).any() for group in graph.groups)
+    """Whether most variables that have a choice are close to uniform."""
+    marginals, firsts = beliefs.marginals, beliefs.graph.offsets[:-1]
+    choices = np.add.reduceat(marginals > 0, firsts, dtype=np.int64)
+    leads = (np.maximum.reduceat(marginals, firsts) * choices)[(choices > 1) & (beliefs.graph.degrees > 0)]
+    return bool(2 * np.count_nonzero(leads < _NEARLY_UNIFORM) > len(leads))
 
 
 def _ordered_start(problem: Problem, pattern: Indices) -> Start:

@@ -48,7 +48,7 @@ def sweep_with_bp(
         with Job(**job.limits, time_limit=share) as own:
             problem = Problem(graph, here.beta, log_prior(graph, here), own)
             point = find_fixed_point(problem, _GLASSY if glassy else method, start, pattern)
-            if loopy and here.beta:
+            if loopy:
                 verdicts.ferromagnetic[n], verdicts.spin_glass[n] = point.stability
             responds = point.run.converged and verdicts.ferromagnetic[n] <= MARGINAL
             sums[:, n], solved = _measure(point, here, levels, spins, responds)

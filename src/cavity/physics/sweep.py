@@ -108,10 +108,14 @@ def _plan(
     graph: FactorGraph, conditions: Conditions, request: Request, count: int, spins: bool
 ) -> tuple[list[SweepScheme], Bools, list[str], Cost | None]:
     """Return the exact parts, the variables left to BP, the engines' names, and what an exact answer would cost."""
-    job, solver = request.job, choose(graph, conditions, request)
+    job = request.job
+    try:
+        solver = choose(graph, conditions, request)
+    except TooWide as refusal:
+        raise TooWide(_repeated(refusal.cost, job), job.table_memory, request.seconds * job.runs) from None
     schemes, names, wide = [], [], np.zeros(graph.size, dtype=np.bool_)
     seconds, cost = request.seconds * job.runs, solver.trust.exact_cost
-    cost = cost and replace(cost, seconds=cost.seconds * job.runs)
+    cost = cost and _repeated(cost, job)
     for variables, part in solver.parts if isinstance(solver, CombinedSolver) else [(np.arange(graph.size), solver)]:
         try:
             if isinstance(part, TreeSolver):
@@ -135,3 +139,7 @@ def _plan(
             raise proof.within(variables) from None
         names.append("bp" if wide[variables[:1]].any() else part.trust.method)
     return schemes, wide, names, cost
+
+
+def _repeated(cost: Cost, job: Job) -> Cost:
+    return replace(cost, seconds=cost.seconds * job.runs)

@@ -21,6 +21,7 @@ _TOTALS = {
     "specific_heat": "specific heat C",
 }
 _OF_SPINS = {"magnetization": "magnetization m", "overlap": "overlap q", "susceptibility": "susceptibility χ"}
+LABELS = _TOTALS | _OF_SPINS
 _STABILITY = "stability"
 _MOST_DOTS = 30
 # The share of a panel's height for each row of marks.
@@ -76,7 +77,7 @@ def plot_curve(
             _trace(
                 panel, x, curve.quantities[name][order] / (max(curve.size, 1) if divided else 1), curve.reliable[order]
             )
-            panel.set_ylabel((_TOTALS | _OF_SPINS)[name] + " / n" * divided)
+            panel.set_ylabel(LABELS[name] + " / n" * divided)
         panel.update_datalim(np.stack([x, x], axis=1), updatey=False)
         panel.autoscale()
         low, high = panel.get_ylim()
@@ -116,9 +117,14 @@ def _trace(panel: Axes, x: Floats, values: Floats, reliable: Bools) -> None:
     panel.plot(x, np.where(reliable, values, np.nan), color=style.BLUE, marker=dots, ms=3.5, zorder=3, gid="reliable")
     if not reliable.all():
         panel.plot(x, values, ":", color=style.BLUE, marker=dots, ms=3.5, markerfacecolor="white", gid="all")
-    # Rounding noise around zero would otherwise fill the panel, and look like physics.
+    hide_rounding(panel, values)
+
+
+def hide_rounding(panel: Axes, values: Floats) -> None:
+    """Rounding noise around zero would otherwise fill the panel, and look like physics."""
     if np.abs(np.nan_to_num(values)).max(initial=0) < 1e-7:
         panel.update_datalim([(0, -0.05), (0, 0.05)], updatex=False)
+        panel.autoscale()
 
 
 def _stability(panel: Axes, x: Floats, ferromagnetic: Floats, spin_glass: Floats) -> None:

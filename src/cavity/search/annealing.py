@@ -21,7 +21,7 @@ class Annealer:
         self.replicas, self._clock, self._tick = replicas, clock, tick
         temperature = replicas.scale
         for _ in range(_PILOT_STEPS):
-            if self._sweep(np.full(1, temperature)) > 2 * _HOT or temperature > 100 * replicas.scale or not tick():
+            if self._sweep(np.full(1, temperature)) > 2 * _HOT or temperature > 100 * replicas.largest or not tick():
                 break
             temperature *= 2
         repeats = int(np.clip(1e-5 / replicas.sweep_seconds, 1, 20))

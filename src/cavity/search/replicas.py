@@ -20,6 +20,7 @@ from cavity._core.vectors import (
     select,
     store,
     take,
+    total,
     view,
 )
 from cavity.search.landscape import Landscape, position
@@ -29,14 +30,16 @@ REPLICAS = 16
 _WIDTH = Width(REPLICAS)
 # Single precision will do for proposing states, since each is weighed again in double precision.
 _LARGEST, _ROUNDING = 1e30, 1e-6
+_FEW_STATES = 3
 
 Singles = NDArray[np.float32]
 
 
 class Replicas(Protocol):
-    """`sweep_seconds` is a rough cost, and `scale` the size of the largest change that one move can make."""
+    """`sweep_seconds` is a rough cost, and `scale` and `largest` are the typical and the largest range of a factor."""
 
     scale: float
+    largest: float
     sweep_seconds: float
 
     def sweep(self, temperatures: Floats) -> float:
@@ -64,7 +67,7 @@ class _Bonds(NamedTuple):
 class _SpinReplicas:
     def __init__(self, land: Landscape, start: Indices, seeds: NDArray[np.uint32]) -> None:
         adjacency, (couplings, fields) = land.adjacency, couplings_and_fields(land)
-        self.scale = 2 * float(np.abs(couplings).max(initial=0.0)) or 1.0
+        self.scale, self.largest = _typical_and_largest(2 * np.abs(couplings))
         self._bonds = _Bonds(
             adjacency.starts,
             adjacency.variables[2 * adjacency.factors.astype(np.int64) + 1 - adjacency.slots],
@@ -88,6 +91,7 @@ class _SpinReplicas:
 class _Factors(NamedTuple):
     starts: Ints
     factors: Indices
+    neighbours: Indices
     strides: Indices
     levels: Singles
     offsets: Indices
@@ -99,13 +103,14 @@ class _FactorReplicas:
 
     def __init__(self, land: Landscape, start: Indices, seeds: NDArray[np.uint32]) -> None:
         adjacency, self._zeros = land.adjacency, land.levels == -land.penalty
-        self.scale = -float(land.levels.min(initial=0.0, where=~self._zeros))
-        self.scale = self.scale or -float(land.prior.min(initial=0.0, where=land.prior > -np.inf)) or 1.0
+        soft, first = -land.levels[~self._zeros], adjacency.edges[adjacency.factors]
+        self.scale, self.largest = _typical_and_largest(soft if soft.any() else -land.prior[land.prior > -np.inf])
         self._factors = _Factors(
             adjacency.starts,
             adjacency.factors,
-            land.strides[adjacency.edges[adjacency.factors] + adjacency.slots].astype(np.int32),
-            _single(np.where(self._zeros, -1.5 * self.scale, land.levels), self.scale),
+            adjacency.variables[first + (adjacency.slots + 1) % (adjacency.edges[adjacency.factors + 1] - first)],
+            land.strides[first + adjacency.slots].astype(np.int32),
+            _single(np.where(self._zeros, -1.5 * self.largest, land.levels), self.scale),
             land.offsets.astype(np.int32),
             _single(land.prior, self.scale),
         )
@@ -123,7 +128,12 @@ class _FactorReplicas:
         return np.ascontiguousarray(self._states.reshape(-1, REPLICAS).T)
 
     def enforce(self) -> None:
-        self._factors.levels[self._zeros] = np.maximum(1.5 * self._factors.levels[self._zeros], -1 / _ROUNDING)
+        self._factors.levels[self._zeros] = np.maximum(1.5 * self._factors.levels[self._zeros], -(_LARGEST**0.5))
+
+
+def _typical_and_largest(sizes: Floats) -> tuple[float, float]:
+    sizes = sizes[sizes > 0]
+    return (float(np.median(sizes)), float(sizes.max())) if len(sizes) else (1.0, 1.0)
 
 
 def _single(values: Floats, unit: float) -> Singles:
@@ -190,6 +200,11 @@ def _sweep_factors(
             # Any state, its own too: a move that is always offered would let ties cycle for ever.
             new = convert((convert(seeds, np.int64) * q) >> 32, np.int32)
             new = select((new == old) & ((seeds & 7) != 0), select(old == q - 1, 0, old + 1), new)
+            degree = model.starts[i + 1] - model.starts[i]
+            if q > _FEW_STATES and degree:
+                # Among many states a random one is rarely any good, so half the lanes try a neighbour's.
+                theirs = load(_WIDTH, states, model.neighbours[model.starts[i] + (total(seeds) >> 8) % degree])
+                new = select(((seeds & 8) != 0) & (theirs < q), theirs, new)
             cost = take(model.prior, old + first) - take(model.prior, new + first)
             for n in range(model.starts[i], model.starts[i + 1]):
                 at = load(_WIDTH, positions, model.factors[n])

@@ -52,7 +52,10 @@ def search(problem: Problem, start: Start | None, rng: np.random.Generator) -> F
         each = 8 * REPLICAS * (problem.graph.size + len(land.bases)) + 4 * land.levels.size + 40 * len(land.strides)
         chains = 1 if job.time_limit is None else int(np.clip(job.table_memory // each, 1, job.threads))
         stop = threading.Event()
-        searches = [_Chain(land, best.copy(), copy.copy(clock), own, stop, job) for own in rng.spawn(chains)]
+        searches = [
+            _Chain(land, best.copy(), copy.copy(clock), own, stop, job)
+            for own in map(np.random.default_rng, rng.integers(2**63, size=chains))
+        ]
         for other in job.map(_Chain.run, searches):
             absorb(land, best, other)
     return Found(best, loss(land, best) == (0, 0), run)
@@ -91,6 +94,7 @@ class _Chain:
             length = left if left < (1 + _GROWTH) * length else length
             end = clock.now + length
             challenger = self._anneal(land, annealer, (1 - share) * length, self._best)
+            self._spread_labels(challenger)
             if loss(land, challenger)[0]:
                 annealer.replicas.enforce()
             self._polish(challenger, (clock.now + end) / 2)
@@ -115,6 +119,13 @@ class _Chain:
                 found = self._anneal(coarse.land, inner, max(end - self._clock.now, 1e-4), start)
                 self._cross(land, first, coarse.expand(found))
         return np.asarray(first)
+
+    def _spread_labels(self, states: Indices) -> None:
+        """Offer every variable the same state. Ferromagnetic domains are slow to melt one variable at a time."""
+        land, counts = self._land, np.diff(self._land.offsets)
+        for label in [] if self._spins else self._rng.permutation(counts.max())[:REPLICAS]:
+            allowed = (label < counts) & (land.prior[land.offsets[:-1] + np.minimum(label, counts - 1)] > -np.inf)
+            self._cross(land, states, np.where(allowed, label, states).astype(np.int32))
 
     def _cross(self, land: Landscape, states: Indices, rival: Indices) -> None:
         absorb(land, states, rival)

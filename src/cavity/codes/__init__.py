@@ -10,6 +10,7 @@ array([1, 0, 1, 1, 0, 1, 0], dtype=uint8)
 
 from cavity.codes.code import Code
 from cavity.codes.decoder import Decoded, DecodedSyndromes, Decoder
+from cavity.codes.formats import read, write
 from cavity.codes.methods import OSD, MinSum, Relay, SumProduct
 
-__all__ = ["OSD", "Code", "Decoded", "DecodedSyndromes", "Decoder", "MinSum", "Relay", "SumProduct"]
+__all__ = ["OSD", "Code", "Decoded", "DecodedSyndromes", "Decoder", "MinSum", "Relay", "SumProduct", "read", "write"]

@@ -71,16 +71,25 @@ _ALIASES = {
     **dict.fromkeys(("txt", "mc", "gset", "rud", "sparse"), "maxcut"),
     **dict.fromkeys(("csv", "tsv", "edgelist"), "edges"),
 }
+_CODE_FORMATS = ("alist", "qc", "dem", "stim")
 
 
 def format_of(path: FilePath, format: str | None) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file name, not {type(path).__name__}")
-    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
+    suffix = suffix_of(path)
     given = suffix if format is None else str(format).lower()
     if (name := _ALIASES.get(given, given)) in READERS:
         return name
+    if given in _CODE_FORMATS:
+        advice = "use cavity.codes.read and cavity.codes.write, or the commands decode and simulate"
+        raise FormatError(os.fspath(path), None, f"{given} files hold codes, not models; {advice}")
     known = ", ".join(READERS)
     if format is not None:
         raise ValueError(f"format must be one of {known}, not {format!r}")
     raise FormatError(os.fspath(path), None, f"the suffix is not that of a model format ({known}); name the format")
+
+
+def suffix_of(path: FilePath) -> str:
+    """The suffix before any .gz, in lower case and without its dot."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a file name, not {type(path).__name__}")
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]

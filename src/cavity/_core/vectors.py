@@ -175,6 +175,11 @@ def log1p(_typing: Any, x: Any) -> Any:
 
 
 @builtin
+def sqrt(_typing: Any, x: Any) -> Any:
+    return _function(lambda b, _, x: vm.call(b, "sqrt", x), x)
+
+
+@builtin
 def select(_typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     kind = _common(chosen, otherwise)
     assert kind is not None

@@ -1,0 +1,81 @@
+"""The options that `cavity decode` and `cavity simulate` share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import cavity as cv
+
+if TYPE_CHECKING:
+    from cavity.codes.methods import Method as DecodingMethod
+
+
+class MethodName(StrEnum):
+    SUM_PRODUCT = "sum-product"
+    MIN_SUM = "min-sum"
+    OSD = "osd"
+    RELAY = "relay"
+
+
+class ScheduleName(StrEnum):
+    LAYERED = "layered"
+    FLOODING = "flooding"
+
+
+_OPTIONS_OF = {
+    MethodName.SUM_PRODUCT: {"schedule", "max_sweeps"},
+    MethodName.MIN_SUM: {"schedule", "max_sweeps", "scale", "offset"},
+    MethodName.OSD: {"schedule", "max_sweeps", "scale", "offset", "osd_order"},
+    MethodName.RELAY: {"scale"},
+}
+
+
+def _option(help: str, **more: Any) -> Any:
+    return Option(help=help, case_sensitive=False, rich_help_panel="Decoder", **more)
+
+
+CodeFile = Annotated[
+    Path, Argument(metavar="CODE", help="An .alist, .qc, .dem or .stim file, gzipped or not.", show_default=False)
+]
+Method = Annotated[
+    MethodName | None,
+    _option("sum-product, min-sum, osd or relay. By default the first, or relay with observables.", metavar="NAME"),
+]
+Schedule = Annotated[ScheduleName | None, _option("layered, the default, or flooding.", metavar="NAME")]
+MaxSweeps = Annotated[int | None, _option("Give a frame up after this many: 100, or min-sum's 50, or OSD's 80.", min=1)]
+Scale = Annotated[float | None, _option("Multiply min-sum's messages by this: 0.8, or 1 with an offset or relay.")]
+Offset = Annotated[float | None, _option("Take this off min-sum's messages.")]
+OsdOrder = Annotated[int | None, _option("0, or the order of the combination sweep (10).", min=0)]
+
+
+def choose_method(
+    code: "cv.codes.Code",
+    name: MethodName | None,
+    schedule: ScheduleName | None,
+    max_sweeps: int | None,
+    scale: float | None,
+    offset: float | None,
+    osd_order: int | None,
+) -> "DecodingMethod":
+    name = name or (MethodName.RELAY if code.observables.shape[0] else MethodName.SUM_PRODUCT)
+    options = {
+        "schedule": schedule and schedule.value,
+        "max_sweeps": max_sweeps,
+        "scale": scale,
+        "offset": offset,
+        "osd_order": osd_order,
+    }
+    given: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
+    for option in given:
+        if option not in _OPTIONS_OF[name]:
+            owners = " or ".join(owner for owner, owned in _OPTIONS_OF.items() if option in owned)
+            raise ValueError(f"--{option.replace('_', '-')} is an option of --method {owners}, not of {name}")
+    if name is MethodName.OSD:
+        usual = cv.codes.OSD()
+        order = given.pop("osd_order", usual.order)
+        return cv.codes.OSD(order=order, bp=cv.codes.MinSum(**{"max_sweeps": usual.bp.max_sweeps, **given}))
+    if name is MethodName.SUM_PRODUCT:
+        return cv.codes.SumProduct(**{"schedule": "layered", **given})
+    return cv.codes.MinSum(**given) if name is MethodName.MIN_SUM else cv.codes.Relay(**given)

@@ -150,6 +150,7 @@ def test_arrays_and_punctured_frames(tmp_path):
         (TEXT + "\n1 2 3", "", "line 4: the frame has 3 value(s), but the code has 7 bits"),
         ("nan 1 1 1 1 1 1", "", "line 1: value 1 is NaN"),
         ("l.5 1 1 1 1 1 1\n" + TEXT, "", "line 1: value 1 is 'l.5'"),
+        ("#DIV/0!,1,1,1,1,1,1\n" + TEXT, "", "line 1: value 1 is '#DIV/0!'"),
         ("1,,1,1,1,1,1", "", "value 2 is ''"),
         ("0,1,2,3,4,5,6\n" + TEXT, "", "header of column numbers"),
         ("a,b\n", "", "no frames"),

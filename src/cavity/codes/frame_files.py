@@ -19,6 +19,8 @@ from cavity.io.names import shortened
 # Checks one frame, or raises a ValueError with the cause.
 Check = Callable[[NDArray[Any]], NDArray[Any]]
 
+# Without the space it may be a spreadsheet's #DIV/0!, and skipping that would drop a frame.
+_COMMENT = re.compile(r"#(\s.*|$)")
 _STARTS_A_NUMBER = re.compile(r"[-+.]*\d")
 
 
@@ -78,7 +80,7 @@ def _text_frames(name: str, check: Check, of_bits: bool) -> Iterator[NDArray[Any
         text = text.lower().replace("true", "1").replace("false", "0")
     for number, line in enumerate(text.split("\n"), start=1):
         try:
-            if (cells := _cells(line.partition("#")[0])) and (begun or not _is_heading(cells)):
+            if (cells := _cells(_COMMENT.sub("", line))) and (begun or not _is_heading(cells)):
                 if not begun and len(cells) > 3 and cells == list(map(str, range(len(cells)))):
                     raise ValueError("this looks like a header of column numbers; delete it, or write its 0 as 0.0")
                 begun = True

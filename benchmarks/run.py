@@ -6,6 +6,8 @@ It pins cores and reads /proc, so it needs Linux.
 import argparse
 
 import against_peers
+import curves
+import decoding
 import disorder
 import exact
 import glasses
@@ -28,10 +30,17 @@ PARTS = {
     "optima": glasses.optima,
     "gset": glasses.gset,
     "disorder": disorder.two_workers,
+    "decoders": decoding.classical,
+    "simulation": decoding.simulation,
+    "quantum": decoding.quantum,
+    "curves": curves.aff3ct,
     "threads": scaling.threads,
     "size": scaling.size,
     "start-up": scaling.start_up,
 }
+
+
+WITHOUT_DATA = ("lattices", "chain", "planning", "sweeps", "disorder", "threads", "size", "start-up")
 
 
 def main():
@@ -53,7 +62,7 @@ def main():
         for row in PARTS[part]():
             verdict = {True: ": met", False: ": MISSED", None: ""}[row.met if row.met is None else bool(row.met)]
             table.add_row(row.work, row.ours, row.theirs, row.result, row.target + verdict)
-    Console(width=160).print(table)
+    Console(width=260).print(table)
 
 
 if __name__ == "__main__":

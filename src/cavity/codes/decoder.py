@@ -173,12 +173,14 @@ class Decoder:
                 part = Batch._make([*(a[start:stop] if len(a) == count else a for a in batch[:-1]), batch.progress])
                 part = part if keep_llrs else part._replace(beliefs=np.empty((stop - start, n), dtype=np.float32))
                 batch.progress[TAKEN] = 0
-                self._propagate(part, job, lambda _: None)
+                self._propagate(part, job, lambda _, start=start: job.report("decoding", start, count))
                 if not batch.progress[SAW_NAN]:
-                    self._order_statistics(self._osd, part, job)
+                    self._order_statistics(
+                        self._osd, part, job, lambda n, start=start: job.report("decoding", start + n, count)
+                    )
         return batch
 
-    def _propagate(self, batch: Batch, job: Job, report: Callable[[int], None]) -> None:
+    def _propagate(self, batch: Batch, job: Job, report: Callable[..., None]) -> None:
         rows, count, failures = self.code.rows, len(batch.valid), list[BaseException]()
         size = len(rows.columns) + self.code.n + 1
         # Read-only and writable input would each compile the kernel.
@@ -202,7 +204,7 @@ class Decoder:
 
         job.map(work, range(min(job.threads, -(-count // LANES), count * size // _EDGES_FOR_A_THREAD + 1)))
 
-    def _order_statistics(self, osd: OrderedStatistics, batch: Batch, job: Job) -> None:
+    def _order_statistics(self, osd: OrderedStatistics, batch: Batch, job: Job, report: Callable[..., None]) -> None:
         zero, spaces = np.zeros(self.code.checks, dtype=np.uint8), threading.local()
 
         def work(frame: int) -> None:
@@ -212,6 +214,7 @@ class Decoder:
             syndrome = frozen((batch.syndromes[frame] if len(batch.syndromes) else zero).view())
             answer = (batch.beliefs[frame], batch.bits[frame], bool(batch.valid[frame]))
             batch.valid[frame] = osd.improve(llrs, syndrome, *answer, spaces.scratch)
+            report(frame)
 
         job.map(work, np.flatnonzero(~batch.valid | osd.always).tolist())
 

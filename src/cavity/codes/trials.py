@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cavity._core.job import Progress, ranges
+from cavity._core.job import Progress
 from cavity.codes import channels
 from cavity.codes.bits import Rows, unsliced
 from cavity.codes.decoder import Decoder
-from cavity.codes.methods import OSD
 from cavity.codes.noise import threshold_of
 from cavity.codes.rates import FAULTS, Counts
 
@@ -21,8 +20,6 @@ _PLACE_BITS = 64
 _CUT_SHORT = 1 << _PLACE_BITS - 1
 # Tasks start with one group of 64 frames, and double after every two.
 _DOUBLINGS = 9
-# OSD gives no turn to its progress function within this many frames.
-_OSD_FRAMES = 128
 
 
 class Series(NamedTuple):
@@ -71,11 +68,8 @@ class Trials:
             if value in self.abandoned:
                 raise CancelledError
 
-        counts = Counts()
-        for start, stop in ranges(frames, _OSD_FRAMES if isinstance(self._decoder.method, OSD) else frames):
-            end_if_abandoned()
-            counts = counts.plus(self._send(stop - start, value, rng, end_if_abandoned))
-        return counts
+        end_if_abandoned()
+        return self._send(frames, value, rng, end_if_abandoned)
 
     def _send(self, frames: int, value: float, rng: np.random.Generator, progress: Progress) -> Counts:
         decoder, code, groups = self._decoder, self._decoder.code, -(-frames // 64)

@@ -7,10 +7,16 @@ from cavity._core.errors import FormatError
 from cavity.codes.alist import format_alist, read_alist
 from cavity.codes.code import Code
 from cavity.codes.quasi_cyclic import read_qc
+from cavity.codes.stim_models import read_circuit, read_dem
 from cavity.io.files import FilePath, write_text
 from cavity.io.formats import suffix_of
 
-READERS: dict[str, Callable[[FilePath], Code]] = {"alist": read_alist, "qc": read_qc}
+READERS: dict[str, Callable[[FilePath], Code]] = {
+    "alist": read_alist,
+    "qc": read_qc,
+    "dem": read_dem,
+    "stim": read_circuit,
+}
 
 
 def read(path: FilePath, *, format: str | None = None) -> Code:

@@ -10,7 +10,28 @@ array([1, 0, 1, 1, 0, 1, 0], dtype=uint8)
 
 from cavity.codes.code import Code
 from cavity.codes.decoder import Decoded, DecodedSyndromes, Decoder
+from cavity.codes.density_evolution import threshold
+from cavity.codes.ensembles import irregular, regular
 from cavity.codes.formats import read, write
 from cavity.codes.methods import OSD, MinSum, Relay, SumProduct
+from cavity.codes.sinter_adapter import SinterDecoder, sinter_decoders
+from cavity.codes.stim_models import from_stim
 
-__all__ = ["OSD", "Code", "Decoded", "DecodedSyndromes", "Decoder", "MinSum", "Relay", "SumProduct", "read", "write"]
+__all__ = [
+    "OSD",
+    "Code",
+    "Decoded",
+    "DecodedSyndromes",
+    "Decoder",
+    "MinSum",
+    "Relay",
+    "SinterDecoder",
+    "SumProduct",
+    "from_stim",
+    "irregular",
+    "read",
+    "regular",
+    "sinter_decoders",
+    "threshold",
+    "write",
+]

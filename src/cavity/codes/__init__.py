@@ -14,6 +14,8 @@ from cavity.codes.density_evolution import threshold
 from cavity.codes.ensembles import irregular, regular
 from cavity.codes.formats import read, write
 from cavity.codes.methods import OSD, MinSum, Relay, SumProduct
+from cavity.codes.rates import ErrorRates
+from cavity.codes.simulation import simulate
 from cavity.codes.sinter_adapter import SinterDecoder, sinter_decoders
 from cavity.codes.stim_models import from_stim
 
@@ -23,6 +25,7 @@ __all__ = [
     "Decoded",
     "DecodedSyndromes",
     "Decoder",
+    "ErrorRates",
     "MinSum",
     "Relay",
     "SinterDecoder",
@@ -31,6 +34,7 @@ __all__ = [
     "irregular",
     "read",
     "regular",
+    "simulate",
     "sinter_decoders",
     "threshold",
     "write",

@@ -72,7 +72,9 @@ def test_a_model_from_priors_gives_the_syndrome_s_probability(rng):
     chances = np.where(errors, priors, 1 - priors).prod(axis=1)
     for syndrome in itertools.product([0, 1], repeat=5):
         log_z = cv.partition_function(codes.Code(matrix, priors=priors).model(syndrome=syndrome)).log_z
-        assert math.exp(log_z) == pytest.approx(chances[(errors @ matrix.T % 2 == syndrome).all(axis=1)].sum(), abs=0)
+        assert math.exp(log_z) == pytest.approx(
+            chances[(errors @ matrix.T % 2 == syndrome).all(axis=1)].sum(), rel=1e-9, abs=0
+        )
 
 
 def test_a_code_is_immutable_and_pickles():

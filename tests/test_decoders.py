@@ -166,7 +166,7 @@ def test_an_impossible_syndrome_costs_relay_one_leg():
 
 def test_the_reported_cases(data, tmp_path):
     listed = json.loads((data / "cases.json").read_text())
-    for case in (case for case in listed["cases"] if case["model_format"] == "alist"):
+    for case in (case for case in listed if case["model_format"] == "alist"):
         (tmp_path / "h.alist").write_text(case["model"])
         code = codes.Code(codes.read(tmp_path / "h.alist").matrix, priors=case["query"]["priors"])
         syndrome, expected = list(case["evidence"].values()), case["expected"]

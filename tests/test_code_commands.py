@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import cavity as cv
 from cavity import codes
 from cavity.cli.app import main
 from cavity.codes.frame_files import read_llrs, read_syndromes
@@ -175,3 +176,13 @@ def test_help_loads_no_numpy(command):
     words = [sys.executable, "-X", "importtime", "-m", "cavity", command, "--help"]
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     assert "numpy" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [("NA,NA,1\n-1,-1,-1\n", "line 1"), ("[-1.0 -2.0 -3.0]\n", "line 1"), ("1 1 1\n0 1 1\n", "like bits")],
+)
+def test_a_spoilt_first_frame_is_no_heading_and_bits_are_no_llrs(tmp_path, text, complaint):
+    (tmp_path / "frames.txt").write_text(text)
+    with pytest.raises(cv.FormatError, match=complaint):
+        read_llrs(tmp_path / "frames.txt", cv.codes.Code([[1, 1, 0], [0, 1, 1]]))

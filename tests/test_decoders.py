@@ -156,12 +156,15 @@ def test_osd_finds_ldpc_s_solutions(rng, order, name):
     assert np.isclose(found, expected).mean() >= 0.7
 
 
-def test_an_impossible_syndrome_costs_relay_one_leg():
+def test_an_impossible_syndrome_costs_relay_few_legs():
     ring = codes.Code(np.eye(5, dtype=int) + np.roll(np.eye(5, dtype=int), 1, axis=1), priors=0.1)
     found = codes.Decoder(ring, codes.Relay()).decode_syndromes([[1, 0, 0, 0, 0], [1, 1, 0, 0, 0]])
-    assert (found.valid.tolist(), found.sweeps[0]) == ([False, True], 80)
+    assert (found.valid.tolist(), found.sweeps[0]) == ([False, True], 381)
+    assert codes.Decoder(ring, codes.Relay()).decode([math.inf, -math.inf, 1, 1, 1]).sweeps == 381
+    priors = [[0.1, 0, 0.1, 0, 0.1], [0.1] * 5]
+    assert codes.Decoder(ring, codes.Relay()).decode_syndromes([[1, 1, 0, 0, 0]] * 2, priors=priors).sweeps[0] == 381
     cut = codes.Decoder(ring, codes.Relay()).decode_syndromes([1, 1, 0, 0, 0], priors=[0.1, 0, 0.1, 0, 0.1])
-    assert (cut.valid, cut.sweeps) == (False, 80)
+    assert (cut.valid, cut.sweeps) == (False, 381)
 
 
 def test_the_reported_cases(data, tmp_path):
@@ -224,3 +227,15 @@ def test_bad_input_is_refused_and_leaves_nothing_behind(rng, method):
         with pytest.raises((ValueError, TypeError), match=complaint):
             call()
     assert np.array_equal(decoder.decode(llrs).llrs, before.llrs)
+
+
+def test_signs_and_certainty_survive_single_precision():
+    chain = codes.Code(np.eye(1000, dtype=int)[:-1] + np.eye(1000, dtype=int)[1:])
+    assert codes.Decoder(chain, codes.MinSum(scale=0.5)).decode([-math.inf] + [0] * 999).bits.all()
+    assert codes.Decoder(chain).decode([-1e-50] * 1000).bits.all()
+    assert not np.signbit(codes.Decoder(chain, codes.MinSum()).decode([-0.0] * 1000).llrs).any()
+
+
+def test_osd_never_gives_up_a_solution_for_a_known_bit():
+    code = codes.Code([[0, 0, 1, 1, 0, 0, 1], [0, 1, 1, 1, 1, 0, 1], [1, 1, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 0, 1]])
+    assert codes.Decoder(code, codes.OSD()).decode(1e9 * np.array([-1, -1, math.inf, -1, -1, 1, 1])).valid

@@ -216,3 +216,10 @@ def test_sinter_collects_error_rates_near_those_of_matching():
     # sinter takes no seed. Each count is about 250, so these bounds are over five standard errors away.
     for name in codes.sinter_decoders():
         assert 0.5 < errors[name] / errors["pymatching"] < 1.5
+
+
+def test_sinter_predicts_observables():
+    model = stim.DetectorErrorModel("error(0.1) D0 L0\nerror(0.1) D0 D1\nerror(0.1) D1")
+    shots, decoders = np.array([[True, False], [False, True]]), codes.sinter_decoders()
+    found = sinter.predict_observables(dem=model, dets=shots, decoder="cavity-osd", custom_decoders=decoders)
+    assert found.tolist() == [[True], [False]]

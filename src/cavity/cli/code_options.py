@@ -39,6 +39,7 @@ def _option(help: str, **more: Any) -> Any:
 CodeFile = Annotated[
     Path, Argument(metavar="CODE", help="An .alist, .qc, .dem or .stim file, gzipped or not.", show_default=False)
 ]
+CodeFormat = Annotated[str | None, Option(help="The code's format, if its suffix does not tell.")]
 Method = Annotated[
     MethodName | None,
     _option("sum-product, min-sum, osd or relay. By default the first, or relay with observables.", metavar="NAME"),

@@ -40,6 +40,7 @@ def decode(
     prior: Annotated[
         float | None, typer.Option(min=0, max=1, metavar="P", help="For syndromes: each bit's probability of a flip.")
     ] = None,
+    code_format: c.CodeFormat = None,
     method: c.Method = None,
     schedule: c.Schedule = None,
     max_sweeps: c.MaxSweeps = None,
@@ -54,7 +55,7 @@ def decode(
     from cavity.codes.frame_files import read_llrs, read_syndromes
 
     with progress_bar() as progress:
-        code = cv.codes.read(code_file)
+        code = cv.codes.read(code_file, format=code_format)
         has_priors = prior is not None or code.priors is not None
         if syndromes and not has_priors:
             raise ValueError(f"{code_file} has no priors, so --syndromes needs --prior")

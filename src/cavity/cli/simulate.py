@@ -35,6 +35,7 @@ def simulate(
         int | None, typer.Option(min=1, help="End it here at the latest. A million for a code of 1,000 bits.")
     ] = None,
     seed: o.Seed = None,
+    code_format: c.CodeFormat = None,
     method: c.Method = None,
     schedule: c.Schedule = None,
     max_sweeps: c.MaxSweeps = None,
@@ -57,7 +58,7 @@ def simulate(
         raise ValueError(f"give one channel, not {' and '.join(points)}")
     where = s.scale_arguments(threads, scheduler, checkpoint, output, plot)
     with progress_bar() as progress:
-        code = cv.codes.read(code_file)
+        code = cv.codes.read(code_file, format=code_format)
         if not points and code.priors is None:
             raise ValueError(f"{code_file} has no priors, so it needs a channel: {', '.join(lists)}")
         rates = simulate(

@@ -23,10 +23,17 @@ class Rows(NamedTuple):
     starts: Places
     columns: Places
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _read_only_rows, tuple(self)
+
     @staticmethod
     def of(matrix: Any) -> "Rows":
         compressed = sparse.csr_array(matrix)
-        return Rows(compressed.indptr.astype(np.uint32), compressed.indices.astype(np.uint32))
+        return _read_only_rows(compressed.indptr.astype(np.uint32), compressed.indices.astype(np.uint32))
+
+
+def _read_only_rows(starts: Places, columns: Places) -> Rows:
+    return Rows(frozen(starts), frozen(columns))
 
 
 def numeric(value: ArrayLike, name: str) -> NDArray[Any]:
@@ -37,6 +44,15 @@ def numeric(value: ArrayLike, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} has rows of unequal length") from None
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype.name} values")
+    return array
+
+
+def llr_array(llrs: ArrayLike) -> NDArray[Any]:
+    array = numeric(np.ma.filled(llrs, 0) if np.ma.isMaskedArray(llrs) else llrs, "llrs")
+    if array.dtype.kind in "bu":
+        raise TypeError(
+            "llrs must be signed numbers, not Booleans or bits; for those, pass (1 - 2.0 bits) ln((1 - p) / p)"
+        )
     return array
 
 

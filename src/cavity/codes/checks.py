@@ -90,8 +90,9 @@ def min_sum_sweep(matrix: Rows, rule: Rule, state: Messages, fresh: int) -> None
             store(state.spare, e - start, cavity)
             signs ^= view(cavity, np.int32)
             second, least = minimum(second, maximum(least, abs(cavity))), minimum(least, abs(cavity))
-        usual = minimum(scale * maximum(least - offset, zero), LARGEST_MESSAGE)
-        to_least = minimum(scale * maximum(second - offset, zero), LARGEST_MESSAGE)
+        # Certainty is passed on undiminished, or it would fade along a chain.
+        usual = select(least < LARGEST_MESSAGE / 2, scale * maximum(least - offset, zero), LARGEST_MESSAGE)
+        to_least = select(second < LARGEST_MESSAGE / 2, scale * maximum(second - offset, zero), LARGEST_MESSAGE)
         store(sizes, 2 * check, usual)
         store(sizes, 2 * check + 1, to_least)
         for e in range(start, stop):

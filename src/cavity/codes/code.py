@@ -7,7 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints, equal_rows, frozen, log_of, real_array, require
-from cavity.codes.bits import Bits, Rows, as_frames, bit_array, bit_matrix, numeric, parities, sliced, unsliced
+from cavity.codes.bits import (
+    Bits,
+    Rows,
+    as_frames,
+    bit_array,
+    bit_matrix,
+    llr_array,
+    numeric,
+    parities,
+    sliced,
+    unsliced,
+)
 from cavity.codes.gf2 import Elimination, eliminate
 from cavity.factors.block import Block
 from cavity.factors.parity import Parity
@@ -146,7 +157,7 @@ class Code:
             if len(rows)
         ]
         if llrs is not None:
-            given = numeric(llrs, "llrs").astype(np.float64)
+            given = llr_array(llrs).astype(np.float64)
             if given.ndim != 1:
                 raise ValueError(f"llrs must be one frame, not an array of shape {given.shape}")
             require(given, ~np.isnan(given), "llrs", "an LLR must be a number, or infinite")

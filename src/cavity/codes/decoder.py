@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,21 @@ from numpy.typing import ArrayLike, NDArray
 from cavity._core.arrays import Bools, frozen, generator, require, whole_number
 from cavity._core.errors import TooLargeError
 from cavity._core.job import Job, Progress
-from cavity.codes.bits import Bits, Rows, Singles, as_frames, bit_array, numeric, parities, sliced, unsliced
+from cavity.codes.bits import Bits, Rows, Singles, as_frames, bit_array, llr_array, parities
 from cavity.codes.checks import LANES, Rule
 from cavity.codes.code import Code, probabilities
 from cavity.codes.gf2 import Elimination, eliminate
-from cavity.codes.lanes import SAW_NAN, TAKEN, Batch, Legs, Workspace, new_workspace, run_lanes, workspace_bytes
+from cavity.codes.lanes import (
+    SAW_NAN,
+    TAKEN,
+    Batch,
+    Legs,
+    Workspace,
+    give_up_where,
+    new_workspace,
+    run_lanes,
+    workspace_bytes,
+)
 from cavity.codes.methods import OSD, Method, MinSum, Relay, SumProduct
 from cavity.codes.osd import OrderedStatistics
 
@@ -70,6 +81,8 @@ class Decoder:
         self._osd = OrderedStatistics(code, self.method.order) if isinstance(self.method, OSD) else None
         self._rule, self._legs = _settings(self.method.bp if isinstance(self.method, OSD) else self.method, code.n)
         self._observables, self._spare = Rows.of(code.observables), list[Workspace]()
+        # The last set of uncertain bits that `_impossible` met, and its solver.
+        self._elimination: tuple[Bools | None, Elimination | None] = None, None
         Job().reserve(workspace_bytes(code.rows, code.n, self._rule), "decoding this code")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,15 +96,11 @@ class Decoder:
 
         Punctured bits may be left out. Without `keep_llrs` the result has no beliefs, and takes a fifth of the memory.
         """
-        given = numeric(llrs, "llrs")
-        if given.dtype == np.bool_:
-            raise TypeError(
-                "llrs must be numbers, not Booleans; for bits from a channel, pass (1 - 2 bits) ln((1 - p) / p)"
-            )
+        given = llr_array(llrs)
         frames = self.code.with_punctured(given)
         frames = np.ascontiguousarray(frames, dtype=np.float32 if frames.dtype == np.float32 else np.float64)
-        batch = self._run(frames, None, None, keep_llrs, progress)
-        if batch.progress[SAW_NAN]:
+        batch = self._run(frames, None, keep_llrs, progress)
+        if batch.counters[SAW_NAN]:
             require(given, ~np.isnan(given), "llrs", "an LLR must be a number, or infinite")
         pick = slice(None) if given.ndim == 2 else 0
         return Decoded(
@@ -115,8 +124,7 @@ class Decoder:
         llrs = self._prior_llrs if priors is None else _llrs_of(probabilities(priors, self.code.n))
         if len(llrs) not in (1, len(shots)):
             raise ValueError(f"priors has {len(llrs)} rows, but there are {len(shots)} syndromes")
-        hopeless = self._impossible(shots, llrs, own=priors is None) if isinstance(self.method, Relay) else None
-        batch, pick = self._run(llrs, shots, hopeless, keep_llrs, progress), slice(None) if given.ndim == 2 else 0
+        batch, pick = self._run(llrs, shots, keep_llrs, progress), slice(None) if given.ndim == 2 else 0
         beliefs, flipped = batch.beliefs[pick] if keep_llrs else None, parities(self._observables, batch.bits)
         return DecodedSyndromes(beliefs, batch.valid[pick], batch.sweeps[pick], batch.bits[pick], flipped[pick])
 
@@ -126,40 +134,27 @@ class Decoder:
             raise ValueError("priors are needed to decode syndromes; give them to Code or to decode_syndromes")
         return _llrs_of(self.code.priors)
 
-    @cached_property
-    def _of_uncertain_bits(self) -> Elimination:
-        return eliminate(self.code.matrix[:, np.isfinite(self._prior_llrs[0])])
+    def _impossible(self, batch: Batch, frame: int) -> bool:
+        """Whether no word with a frame's known bits has its syndrome."""
+        llrs = batch.llrs[frame if len(batch.llrs) > 1 else 0]
+        uncertain, (last, system) = np.isfinite(llrs), self._elimination
+        if last is None or not np.array_equal(last, uncertain):
+            system = None
+            with suppress(TooLargeError):
+                system = eliminate(self.code.matrix[:, uncertain])
+            self._elimination = uncertain, system
+        wanted = self.code.syndrome(llrs == -np.inf) ^ (batch.syndromes[frame] if len(batch.syndromes) else 0)
+        words = np.zeros((1, np.count_nonzero(uncertain)), dtype=np.uint64)
+        return system is not None and bool(system.complete(words, wanted[None].astype(np.uint64))[0])
 
-    def _impossible(self, shots: Bits, llrs: Singles, *, own: bool) -> Bools | None:
-        """The syndromes that no error can cause, on which Relay would spend all its legs."""
-        uncertain = np.isfinite(llrs).any(axis=0)
-        try:
-            if uncertain.all():
-                system = self.code.elimination
-            else:
-                system = self._of_uncertain_bits if own else eliminate(self.code.matrix[:, uncertain])
-                shots = shots ^ self.code.syndrome((llrs < 0) & ~uncertain)
-        except TooLargeError:
-            return None
-        words = sliced(shots)
-        unsolved = system.complete(np.zeros((len(words), np.count_nonzero(uncertain)), dtype=np.uint64), words)
-        return unsliced(unsolved[:, None], len(shots)).reshape(-1).view(np.bool_)
-
-    def _run(
-        self,
-        llrs: NDArray[Any],
-        syndromes: Bits | None,
-        hopeless: Bools | None,
-        keep_llrs: bool,
-        progress: Progress | None,
-    ) -> Batch:
+    def _run(self, llrs: NDArray[Any], syndromes: Bits | None, keep_llrs: bool, progress: Progress | None) -> Batch:
         count, n = len(llrs if syndromes is None else syndromes), self.code.n
         with Job(threads=self.threads, progress=progress) as job:
             job.reserve(count * n * (1 + 4 * keep_llrs), f"decoding {count} frames", "decode fewer at a time")
+            # Read-only and writable input would each compile the kernel.
             batch = Batch(
-                llrs,
-                np.empty((0, 0), dtype=np.uint8) if syndromes is None else syndromes,
-                np.empty(0, dtype=np.bool_) if hopeless is None else hopeless,
+                frozen(llrs.view()),
+                frozen(np.empty((0, 0), dtype=np.uint8) if syndromes is None else syndromes.view()),
                 np.empty((count, n), dtype=np.uint8),
                 np.empty((count * keep_llrs, n), dtype=np.float32),
                 np.empty(count, dtype=np.bool_),
@@ -170,11 +165,12 @@ class Decoder:
                 self._propagate(batch, job, lambda done: job.report("decoding", done, count))
                 return batch
             for start, stop in job.steps("decoding", count, max(_BITS_AT_A_TIME // max(n, 1), 4 * LANES)):
-                part = Batch._make([*(a[start:stop] if len(a) == count else a for a in batch[:-1]), batch.progress])
-                part = part if keep_llrs else part._replace(beliefs=np.empty((stop - start, n), dtype=np.float32))
-                batch.progress[TAKEN] = 0
+                own, batch.counters[TAKEN] = slice(start, stop), 0
+                beliefs = batch.beliefs[own] if keep_llrs else np.empty((stop - start, n), dtype=np.float32)
+                inputs = batch.llrs[own] if len(llrs) > 1 else batch.llrs, batch.syndromes[own]
+                part = Batch(*inputs, batch.bits[own], beliefs, batch.valid[own], batch.sweeps[own], batch.counters)
                 self._propagate(part, job, lambda _, start=start: job.report("decoding", start, count))
-                if not batch.progress[SAW_NAN]:
+                if not batch.counters[SAW_NAN]:
                     self._order_statistics(
                         self._osd, part, job, lambda n, start=start: job.report("decoding", start + n, count)
                     )
@@ -183,8 +179,6 @@ class Decoder:
     def _propagate(self, batch: Batch, job: Job, report: Callable[..., None]) -> None:
         rows, count, failures = self.code.rows, len(batch.valid), list[BaseException]()
         size = len(rows.columns) + self.code.n + 1
-        # Read-only and writable input would each compile the kernel.
-        batch = batch._replace(llrs=frozen(batch.llrs.view()), syndromes=frozen(batch.syndromes.view()))
 
         def work(_: int) -> None:
             try:
@@ -194,9 +188,10 @@ class Decoder:
             space.messages.syndromes[:] = 0
             try:
                 while run_lanes(rows, self._rule, self._legs, batch, space, _EDGES_IN_A_CALL // size + 1):
-                    if failures or batch.progress[SAW_NAN]:
+                    if failures or batch.counters[SAW_NAN]:
                         return
-                    report(max(min(int(batch.progress[TAKEN]), count) - LANES, 0))
+                    give_up_where(partial(self._impossible, batch), self._legs, space)
+                    report(max(min(int(batch.counters[TAKEN]), count) - LANES, 0))
             except BaseException as failure:
                 failures.append(failure)
                 raise

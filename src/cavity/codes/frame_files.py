@@ -35,7 +35,12 @@ def read_llrs(path: FilePath, code: Code) -> NDArray[Any]:
             raise ValueError(f"value {undefined.argmax() + 1} is NaN; an erased bit has the LLR 0")
         return code.with_punctured(frame)[0]  # type: ignore[no-any-return]
 
-    return _read(path, check, of_bits=False)
+    llrs = _read(path, check, (code.n, code.sent), of_bits=False)
+    if llrs.dtype.kind in "bu" or ((llrs == 1).any() and np.isin(llrs, (0, 1)).all()):
+        raise FormatError(
+            os.fspath(path), None, "these look like bits, not LLRs; write a 1 as -2.2, say, and a 0 as 2.2"
+        )
+    return llrs
 
 
 def read_syndromes(path: FilePath, code: Code) -> Bits:
@@ -48,15 +53,15 @@ def read_syndromes(path: FilePath, code: Code) -> Bits:
             raise ValueError(f"value {wrong.argmax() + 1} is {shot[wrong.argmax()]:g}, but a syndrome is 0s and 1s")
         return shot.astype(np.uint8)
 
-    return _read(path, check, of_bits=True)
+    return _read(path, check, (code.checks,), of_bits=True)
 
 
-def _read(path: FilePath, check: Check, *, of_bits: bool) -> NDArray[Any]:
+def _read(path: FilePath, check: Check, lengths: tuple[int, ...], *, of_bits: bool) -> NDArray[Any]:
     name = os.fspath(path)
     binary = name.lower().removesuffix(".gz").endswith(".npy")
-    frames = list(_array_frames(name, check) if binary else _text_frames(name, check, of_bits))
+    frames = list(_array_frames(name, check) if binary else _text_frames(name, check, lengths, of_bits))
     if not frames:
-        raise FormatError(name, None, "the file has no frames; each should be a row of numbers")
+        raise FormatError(name, None, "the file has no frames; each should be a row of numbers, or in stim's 01 format")
     return np.array(frames)
 
 
@@ -74,13 +79,13 @@ def _array_frames(name: str, check: Check) -> Iterator[NDArray[Any]]:
             raise FormatError(name, None, f"row {row}: {error}") from None
 
 
-def _text_frames(name: str, check: Check, of_bits: bool) -> Iterator[NDArray[Any]]:
+def _text_frames(name: str, check: Check, lengths: tuple[int, ...], of_bits: bool) -> Iterator[NDArray[Any]]:
     text, begun = read_text(name).rstrip("\x1a").replace("\N{MINUS SIGN}", "-"), False
     if of_bits:
         text = text.lower().replace("true", "1").replace("false", "0")
     for number, line in enumerate(text.split("\n"), start=1):
         try:
-            if (cells := _cells(_COMMENT.sub("", line))) and (begun or not _is_heading(cells)):
+            if (cells := _cells(_COMMENT.sub("", line))) and (begun or not _is_heading(cells, lengths)):
                 if not begun and len(cells) > 3 and cells == list(map(str, range(len(cells)))):
                     raise ValueError("this looks like a header of column numbers; delete it, or write its 0 as 0.0")
                 begun = True
@@ -100,10 +105,16 @@ def _cells(line: str) -> list[str]:
     return [cell.replace(",", ".") for cell in cells]
 
 
-def _is_heading(cells: list[str]) -> bool:
+def _is_heading(cells: list[str], lengths: tuple[int, ...]) -> bool:
     """A title or a header, rather than a frame with a mistake in it."""
     first = cells[0].strip()
-    return not (_STARTS_A_NUMBER.match(first) or _is_number(first)) and 2 * sum(map(_is_number, cells)) <= len(cells)
+    like_a_frame = len(cells) in lengths and any(_is_number(cell.strip("[]() ")) for cell in cells)
+    return not (
+        _STARTS_A_NUMBER.match(first)
+        or _is_number(first)
+        or like_a_frame
+        or 2 * sum(map(_is_number, cells)) > len(cells)
+    )
 
 
 def _is_number(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """Frames passing through SIMD lanes: a lane that finishes hands its answer over and takes the next frame."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,12 +43,15 @@ from cavity.codes.checks import (
 )
 
 # Finite input stops here, so that a check whose other bits are known overrules it.
-LARGEST_INPUT = LARGEST_MESSAGE / 2**10
-# The entries of `Batch.progress`.
+LARGEST_INPUT, _SMALLEST_INPUT = LARGEST_MESSAGE / 2**10, 1e-30
+# The entries of `Batch.counters`.
 TAKEN, SAW_NAN = range(2)
+# A frame that starts this leg with no solution may have none, which is worth an elimination to find out.
+_DOUBTFUL_LEG = 6
 
 _LANE = np.dtype(
-    [(name, np.int64) for name in ("frame", "sweeps", "leg", "leg_sweeps", "solutions")] + [("best", float)]
+    [(name, np.int64) for name in ("frame", "next_frame", "sweeps", "leg", "leg_sweeps", "solutions")]
+    + [("best", float)]
 )
 
 
@@ -66,16 +70,15 @@ class Legs(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`llrs` may have one row for all frames. `syndromes`, `hopeless` and `beliefs` may be empty."""
+    """`llrs` may have one row for all frames. `syndromes` and `beliefs` may be empty."""
 
     llrs: NDArray[Any]
     syndromes: Bits
-    hopeless: Bools
     bits: Bits
     beliefs: Singles
     valid: Bools
     sweeps: Ints
-    progress: Ints
+    counters: Ints
 
 
 class Workspace(NamedTuple):
@@ -101,7 +104,7 @@ def new_workspace(matrix: Rows, n: int, rule: Rule) -> Workspace:
 
 @kernel
 def run_lanes(matrix: Rows, rule: Rule, legs: Legs, batch: Batch, space: Workspace, turns: int) -> bool:
-    """Sweep up to `turns` times, and say whether frames are still in the lanes."""
+    """Sweep up to `turns` times, or until a frame is in doubt, and say whether frames are still in the lanes."""
     lanes, busy, fresh, finished = space.lanes, space.masks[0], space.masks[1], 0
     for _ in range(turns):
         answers = 0
@@ -116,18 +119,37 @@ def run_lanes(matrix: Rows, rule: Rule, legs: Legs, batch: Batch, space: Workspa
 
         arrivals = 0
         for lane in range(LANES):
-            if (~busy | finished) >> lane & 1 and atomics.read(batch.progress, TAKEN) < len(batch.valid):
-                frame = atomics.add(batch.progress, TAKEN, 1)
+            if (~busy | finished) >> lane & 1 and atomics.read(batch.counters, TAKEN) < len(batch.valid):
+                frame = atomics.add(batch.counters, TAKEN, 1)
                 if frame < len(batch.valid):
                     arrivals |= 1 << lane
-                    lanes[lane].leg = frame
+                    lanes[lane].next_frame = frame
         if answers | arrivals:
             _exchange(batch, space, answers, arrivals)
         busy, fresh = busy & ~finished | arrivals, fresh | arrivals
-        if not busy:
+        if not busy or (fresh and len(legs.bit_keys) and _any_in_doubt(lanes, busy)):
             break
     space.masks[0], space.masks[1] = busy, fresh
     return bool(busy)
+
+
+@inline
+def _any_in_doubt(lanes: Records, busy: int) -> bool:
+    found = False
+    for lane in range(LANES):
+        own = lanes[lane]
+        found |= bool(busy >> lane & 1) and own.leg == _DOUBTFUL_LEG and own.leg_sweeps == 0 and own.solutions == 0
+    return found
+
+
+def give_up_where(impossible: Callable[[int], bool], legs: Legs, space: Workspace) -> None:
+    """Ask about each frame that has just come into doubt, and make the next sweep its last if it has no solution."""
+    lanes = space.lanes
+    for lane in np.flatnonzero(
+        (lanes["leg"] == _DOUBTFUL_LEG) & (lanes["leg_sweeps"] == 0) & (lanes["solutions"] == 0)
+    ):
+        if space.masks[0] >> lane & 1 and impossible(int(lanes["frame"][lane])):
+            lanes["leg"][lane], lanes["leg_sweeps"][lane] = len(legs.leg_keys) - 1, legs.later_sweeps
 
 
 @inline
@@ -173,7 +195,7 @@ def _review(matrix: Rows, legs: Legs, batch: Batch, space: Workspace, busy: int)
                 own.best, answers = cost_here, answers | 1 << lane
         own.leg, own.leg_sweeps = own.leg + 1, 0
         enough = own.solutions == legs.solutions or (own.solutions > 0 and own.best == 0)
-        if enough or own.leg == len(legs.leg_keys) or (len(batch.hopeless) and batch.hopeless[own.frame]):
+        if enough or own.leg == len(legs.leg_keys):
             finished, answers = finished | 1 << lane, answers | (own.solutions == 0) << lane
             batch.valid[own.frame], batch.sweeps[own.frame] = own.solutions > 0, own.sweeps
         else:
@@ -183,16 +205,15 @@ def _review(matrix: Rows, legs: Legs, batch: Batch, space: Workspace, busy: int)
 
 @inline
 def _bounded(llrs: Vector) -> Vector:
-    finite = convert(minimum(maximum(llrs, -LARGEST_INPUT), LARGEST_INPUT), np.float32)
-    return select(abs(llrs) == np.inf, finite * (KNOWN / LARGEST_INPUT), finite)
+    """Into single precision's range, keeping every sign. Minus zero becomes zero."""
+    size = convert(minimum(maximum(abs(llrs), _SMALLEST_INPUT), LARGEST_INPUT), np.float32)
+    size = select(abs(llrs) == np.inf, KNOWN, select(llrs == 0, 0.0, size))
+    return select(llrs < 0, -size, size)
 
 
 @inline
 def _exchange(batch: Batch, space: Workspace, answers: int, arrivals: int) -> None:
-    """Copy answers out and new frames in. Sixteen bits of all lanes are transposed at a time.
-
-    An arriving lane has its next frame in `leg`, since `frame` still says where its answer goes.
-    """
+    """Copy answers out and new frames in. Sixteen bits of all lanes are transposed at a time."""
     lanes, state, block, n = space.lanes, space.messages, space.block, batch.bits.shape[1]
     arriving, undefined = mask_of(WIDTH, arrivals), 0
     for start in range(0, n, LANES):
@@ -209,7 +230,7 @@ def _exchange(batch: Batch, space: Workspace, answers: int, arrivals: int) -> No
         left = arrivals
         while left:
             lane, left = lowest_bit(left), left & (left - 1)
-            llrs = load_some(WIDTH, batch.llrs[lanes[lane].leg if len(batch.llrs) > 1 else 0], start, count)
+            llrs = load_some(WIDTH, batch.llrs[lanes[lane].next_frame if len(batch.llrs) > 1 else 0], start, count)
             undefined |= bits_of(~(llrs == llrs))
             store(block, lane, _bounded(llrs))
         if arrivals:
@@ -217,11 +238,12 @@ def _exchange(batch: Batch, space: Workspace, answers: int, arrivals: int) -> No
             for j in range(start, start + LANES * (len(space.priors) > 0)):
                 store(space.priors, j, select(arriving, load(WIDTH, state.totals, j), load(WIDTH, space.priors, j)))
 
-    batch.progress[SAW_NAN] |= undefined
+    if undefined:
+        batch.counters[SAW_NAN] = 1
     for lane in range(LANES):
         if arrivals >> lane & 1:
             own = lanes[lane]
-            own.frame, space.keys[lane] = own.leg, 0
+            own.frame, space.keys[lane] = own.next_frame, 0
             own.sweeps = own.leg = own.leg_sweeps = own.solutions = 0
             if len(batch.syndromes):
                 wanted, others = batch.syndromes[own.frame], np.uint16(~(1 << lane))

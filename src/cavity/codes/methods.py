@@ -30,6 +30,8 @@ class _Sweeps:
         if self.schedule not in get_args(Schedule):
             raise ValueError(f"schedule must be 'flooding' or 'layered', not {self.schedule!r}")
         _count(self.max_sweeps, "max_sweeps")
+        if self.early_stop not in (True, False):
+            raise TypeError(f"early_stop must be True or False, not {self.early_stop!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,8 +18,8 @@ from cavity.codes.code import Code
 
 MOST_CHECKS = 20_000
 _WIDTH = Width(8)
-# Going against a known bit costs this, and so does going against any stronger prior. Sums of it keep their digits.
-_FORBIDDEN = 1e9
+# Costs stop here, so that their sums are finite.
+_DEAREST = 1e290
 
 
 class _Scratch(NamedTuple):
@@ -57,13 +57,13 @@ class OrderedStatistics:
         guess = (llrs < 0).view(np.uint8)
         if valid and np.array_equal(guess, bits):
             return True
-        costs = np.minimum(np.abs(llrs, dtype=np.float64), _FORBIDDEN)
+        costs = np.minimum(np.abs(llrs, dtype=np.float64), _DEAREST)
         # Most suspect first. The keys sort as the floats do, and a tie goes to the earlier bit on any machine.
         trust = np.where(guess, -beliefs, beliefs).view(np.int32).astype(np.int64)
         suspects = np.sort(np.where(trust < 0, trust ^ 0x7FFFFFFF, trust) << 32 | np.arange(len(bits))) & 0xFFFFFFFF
-        flips = np.zeros_like(guess)
+        suspects, flips = suspects[np.isfinite(llrs)[suspects]], np.zeros_like(guess)
         cost = _solve(self._columns, self._vectors, self._order, suspects, costs, guess, syndrome, scratch, flips)
-        if cost >= (costs[guess != bits].sum() if valid else math.inf) or np.isinf(llrs[flips == 1]).any():
+        if cost >= (costs[guess != bits].sum() if valid else math.inf):
             return valid
         np.bitwise_xor(guess, flips, out=bits)
         return True

@@ -106,7 +106,9 @@ def _points(code: Code, **arguments: ArrayLike | None) -> tuple[str, Floats]:
     if len(given) > 1:
         raise ValueError(f"give one channel, not {' and '.join(given)}")
     if not given:
-        if code.priors is None or not code.n:
+        if not code.n:
+            raise ValueError("the code has no bits; if it came from a circuit, that has no noise")
+        if code.priors is None:
             raise ValueError(f"a code without priors needs a channel; give one of {', '.join(arguments)}")
         return FAULTS, np.array([math.fsum(code.priors)])
     name, value = given.popitem()

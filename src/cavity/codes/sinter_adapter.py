@@ -1,4 +1,4 @@
-"""Our decoders as sinter calls them. sinter goes by method names, so nothing here imports it."""
+"""Our decoders as sinter calls them. sinter goes by method names, so this module need not import it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +29,12 @@ class SinterDecoder:
     def __post_init__(self) -> None:
         if not isinstance(self.method, Method):
             raise TypeError(f"method must be SumProduct(...), MinSum(...), OSD(...) or Relay(...), not {self.method!r}")
+
+    def decode_via_files(self, **files: Any) -> None:
+        """What `sinter.predict_observables` calls. sinter's own version goes through the method below."""
+        import sinter
+
+        sinter.Decoder.decode_via_files(self, **files)
 
     def compile_decoder_for_dem(self, *, dem: Any) -> "CompiledSinterDecoder":
         return CompiledSinterDecoder(Decoder(from_stim(dem), self.method, threads=1))

@@ -1,0 +1,116 @@
+"""Blocked Gibbs moves: a random narrow subgraph is drawn exactly, with all other variables held as they are."""
+
+from functools import cached_property
+
+import numpy as np
+
+from cavity._core.arrays import Indices
+from cavity._core.errors import Impossible
+from cavity._core.job import Job
+from cavity.conditions import Conditions
+from cavity.junction.machine import Machine
+from cavity.junction.problem import Reduced
+from cavity.junction.pruning import domains_of
+from cavity.junction.scheme import Scheme, Want
+from cavity.junction.states import draw
+from cavity.junction.tables import Tables, flatten
+from cavity.plan.adjacency import breadth_first
+from cavity.plan.graph import FactorGraph
+from cavity.plan.ordering import search_order
+from cavity.search.landscape import Landscape
+from cavity.search.subgraphs import _held_tables, _narrow, _Region
+
+_LARGEST_REGION, _LARGEST_BUCKET = 4096, 1 << 12
+# A block of the whole model is summed only once, so it may be wider, up to this many entries in all.
+_LARGEST_WHOLE = 1 << 24
+# An elimination order is sought only if the factors join at most this many pairs of variables.
+_MOST_PAIRS = 200_000
+_NOBODY = np.empty(0, dtype=np.int64)
+
+
+class Blocks:
+    """A source of blocks. Their choice never looks at a state, so each move leaves the distribution as it is."""
+
+    def __init__(self, land: Landscape, rng: np.random.Generator, job: Job) -> None:
+        self._land, self._rng, self._job = land, rng, job
+        self._counts = np.add.reduceat(land.prior > -np.inf, land.offsets[:-1], dtype=np.int64)
+        self._region = min(len(self._counts), _LARGEST_REGION)
+        self._largest = int(np.clip(job.table_memory / (32 * self._region), 4, _LARGEST_BUCKET))
+
+    def whole(self) -> "Block | None":
+        """The block of every variable that has a choice, if that is narrow."""
+        if self._elimination is None:
+            return None
+        (order, entries), adjacency = self._elimination, self._land.adjacency
+        bits = np.where(self._counts > 1, np.log2(np.diff(self._land.offsets)), 0.0)[adjacency.variables]
+        entries += np.exp2(np.diff(np.append(0, np.cumsum(bits))[adjacency.edges])).sum()
+        narrow = entries <= min(_LARGEST_WHOLE, self._job.table_memory / 32)
+        return Block(self._land, order[self._counts[order] > 1], self._job) if narrow else None
+
+    def random(self) -> "Block":
+        # Narrowing keeps a factor's first variables, so those must change from block to block.
+        adjacency, size = self._land.adjacency, len(self._counts)
+        variables = adjacency.variables.copy()
+        order = breadth_first(adjacency, int(self._rng.integers(size)), self._region, np.zeros(size, dtype=np.bool_))
+        inside = np.zeros(size, dtype=np.bool_)
+        inside[order] = True
+        places = np.flatnonzero(inside[variables])
+        factors = adjacency.edges.searchsorted(places, "right")
+        variables[places] = variables[places[np.argsort(factors + 0.5 * self._rng.random(len(places)))]]
+        shuffled = self._land._replace(adjacency=adjacency._replace(variables=variables))
+        order = self._elimination[0] if self._elimination is not None and self._rng.random() < 0.5 else order[::-1]
+        return Block(self._land, self._narrowed(shuffled, order), self._job)
+
+    @cached_property
+    def _elimination(self) -> tuple[Indices, float] | None:
+        """A good elimination order of a small model, and the entries of all its buckets."""
+        edges, variables, size = self._land.adjacency.edges, self._land.adjacency.variables, len(self._counts)
+        if size > self._region or (np.diff(edges) ** 2).sum() > 2 * _MOST_PAIRS:
+            return None
+        kept = self._counts[variables] > 1
+        starts, late = np.append(0, np.cumsum(kept))[edges], np.zeros(size, dtype=np.bool_)
+        ordering = search_order(starts, variables[kept], self._counts, late, 0.0, self._job.alone())
+        return np.argsort(ordering.turns, kind="stable").astype(np.int32), float(ordering.costs.sum())
+
+    def _narrowed(self, land: Landscape, order: Indices) -> Indices:
+        order = order[self._counts[order] > 1]
+        turns = _turns(land, order)
+        buckets = np.empty((len(order), self._largest.bit_length()), dtype=np.int32)
+        _narrow(land, _Region(order, turns, buckets, np.zeros_like(order), self._counts[order]), self._largest)
+        return np.asarray(order[turns[order] >= 0])
+
+
+class Block:
+    """The variables `free`, in their order of elimination. One plan serves every state of the others."""
+
+    def __init__(self, land: Landscape, free: Indices, job: Job) -> None:
+        self.free, self._land, self._turns = free, land, _turns(land, free)
+        counts = land.offsets[free + 1] - land.offsets[free]
+        offsets, everyone = np.append(0, np.cumsum(counts)), np.arange(len(free) + 1)
+        prior = land.prior[np.repeat(land.offsets[free] - offsets[:-1], counts) + np.arange(offsets[-1])]
+        order = everyone[:-1].astype(np.int32)
+        problem = Reduced(
+            FactorGraph(counts.astype(np.int32), ()),
+            Conditions(1.0, _NOBODY, _NOBODY, ()),
+            _held_tables(land, np.zeros_like(self._turns), free, self._turns),
+            flatten([]),
+            Tables(everyone, order, offsets[:-1], prior, np.zeros(len(free), dtype=np.bool_)),
+            0.0,
+            domains_of(offsets, prior > -np.inf),
+        )
+        self._machine = Machine(Scheme(problem, order, Want.NOTHING), job.alone())
+        self.seconds = self._machine.scheme.seconds
+
+    def draw(self, states: Indices, count: int, rng: np.random.Generator) -> Indices:
+        """(count, free) independent draws, given the other variables' `states`."""
+        problem = self._machine.scheme.problem
+        problem.factors.logs[:] = _held_tables(self._land, states, self.free, self._turns).logs
+        if self._machine.upward(problem.domains)[0] == -np.inf:
+            raise Impossible
+        return draw(self._machine, problem.domains, count, rng)
+
+
+def _turns(land: Landscape, order: Indices) -> Indices:
+    turns = np.full(len(land.offsets) - 1, -1, dtype=np.int32)
+    turns[order] = np.arange(len(order))
+    return turns

@@ -13,6 +13,7 @@ import exact
 import glasses
 import reading
 import scaling
+import scoreboard
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -34,6 +35,8 @@ PARTS = {
     "simulation": decoding.simulation,
     "quantum": decoding.quantum,
     "curves": curves.aff3ct,
+    "scoreboard": scoreboard.marginals,
+    "map": scoreboard.best_states,
     "threads": scaling.threads,
     "size": scaling.size,
     "start-up": scaling.start_up,

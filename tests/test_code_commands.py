@@ -106,13 +106,16 @@ def test_a_frame_that_is_not_valid_is_written_and_exits_with_3(run, tmp_path):
     assert [row["valid"] for row in table((tmp_path / "out.csv").read_text())] == ["True", "True", "False"]
 
 
-def test_syndromes_give_errors_and_observables(run, tmp_path, monkeypatch):
+def test_syndromes_give_errors_and_observables(run, tmp_path):
     (tmp_path / "shots.01").write_text("000\n100\n110\n")
     rows = table(run("decode code.alist shots.01 --syndromes --prior 0.01 --method osd --format csv")[1])
     assert [row["error_positions"] for row in rows] == ["", "4", "0"]
 
-    model = codes.Code(HAMMING.matrix, priors=0.01, observables=np.eye(2, 7))
-    monkeypatch.setattr(codes, "read", lambda _: model)
+    effects = (
+        [*(f"D{d}" for d in np.flatnonzero(column)), *[f"L{j}"] * (j < 2)]
+        for j, column in enumerate(HAMMING.matrix.T.toarray())
+    )
+    (tmp_path / "model.dem").write_text("".join(f"error(0.01) {' '.join(effect)}\n" for effect in effects))
     frames = json.loads(run("decode model.dem shots.01 --format json")[1])["frames"]
     assert [frame["observables"] for frame in frames] == [[0, 0], [0, 0], [1, 0]]
     assert run("decode model.dem llrs.txt --llrs")[0] == 0

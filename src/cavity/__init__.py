@@ -14,7 +14,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from cavity import codes, examples, graphs
-    from cavity._core.errors import CavityError, ContradictionError, FormatError, TaskError, TooLargeError
+    from cavity._core.errors import CavityError, ContradictionError, FormatError, Interrupted, TaskError, TooLargeError
+    from cavity.bounded.methods import JoinGraph, MiniBuckets, TreeReweighted
     from cavity.exact.method import Exact
     from cavity.factors.clause import Clause
     from cavity.factors.ising import Ising
@@ -41,7 +42,8 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `cavity --help` pays for neither NumPy nor Numba.
 _HOMES = {
-    "_core.errors": ("CavityError", "ContradictionError", "FormatError", "TaskError", "TooLargeError"),
+    "_core.errors": ("CavityError", "ContradictionError", "FormatError", "Interrupted", "TaskError", "TooLargeError"),
+    "bounded.methods": ("JoinGraph", "MiniBuckets", "TreeReweighted"),
     "exact.method": ("Exact",),
     "factors.clause": ("Clause",),
     "factors.ising": ("Ising",),
@@ -69,11 +71,11 @@ _HOMES = {
 
 __all__ = [
     "BP", "BestState", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
-    "FormatError", "Ising", "Model", "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts",
-    "RowPosteriors", "Table", "TaskError", "TooLargeError", "as_model", "codes", "cut_weight", "disorder_average",
-    "draw", "examples", "graphs", "infer", "ising", "most_probable", "partition_function", "population_dynamics",
-    "potts", "prepare", "read", "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states",
-    "write", "write_evidence", "write_result",
+    "FormatError", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "Parity", "PartitionFunction", "Plan",
+    "Population", "Posterior", "Potts", "RowPosteriors", "Table", "TaskError", "TooLargeError", "TreeReweighted",
+    "as_model", "codes", "cut_weight", "disorder_average", "draw", "examples", "graphs", "infer", "ising",
+    "most_probable", "partition_function", "population_dynamics", "potts", "prepare", "read", "read_evidence",
+    "read_query", "read_result", "read_rows", "sweep", "top_states", "write", "write_evidence", "write_result",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -38,7 +38,7 @@ class Conditions:
             () if likelihoods is None else _likelihood_tables(model, likelihoods),
         )
 
-    def observing(self, position: int | Ints, state: ArrayLike) -> "Conditions":
+    def observing(self, position: ArrayLike, state: ArrayLike) -> "Conditions":
         return replace(
             self,
             observed=np.append(self.observed, position),

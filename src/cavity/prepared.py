@@ -10,8 +10,9 @@ import numpy as np
 from cavity._core.arrays import Floats, Indices
 from cavity._core.errors import Impossible
 from cavity._core.job import Job, Progress
-from cavity.choosing.choice import Method, Request, choose
+from cavity.choosing.choice import choose
 from cavity.choosing.combined import CombinedSolver
+from cavity.choosing.request import Method, Request
 from cavity.choosing.solvers import JunctionSolver, Solver, TreeSolver
 from cavity.conditions import Conditions, Evidence
 from cavity.evidence_rows import observed_matrix
@@ -48,7 +49,7 @@ def prepare(
     conditions, graph = Conditions.check(model, evidence, None, 1.0), FactorGraph(model.cardinalities, model.factors)
     job = Job(threads=threads, memory=memory)
     try:
-        solver = choose(graph, conditions, Request("posterior", None, job, hasty=False))
+        solver = choose(graph, conditions, Request("posterior", None, job, planning=True))
     except Impossible:
         return Plan(model, dict(evidence or {}), Cost(0, 0, 0.0), True, None, graph, job.limits)
     order = solver.scheme.whole_order if isinstance(solver, JunctionSolver) else None
@@ -121,7 +122,7 @@ class Plan:
         return RowPosteriors(self.model, log_z, exact, converged, marginals, self._graph.offsets, index)
 
     def _batch_scheme(self, conditions: Conditions, request: Request, count: int) -> Scheme | None:
-        if request.iterative or not self.exact or self._graph.size > _LARGEST_BATCHED:
+        if request.approximate or not self.exact or self._graph.size > _LARGEST_BATCHED:
             return None
         try:
             problem = reduce_within(self._graph, conditions, request.seconds, request.job)

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cavity._core.arrays import Indices, Seed, generator, whole_number
-from cavity._core.errors import Impossible
+from cavity._core.errors import Impossible, Interrupted, TooLargeError
 from cavity._core.job import Job, Progress
-from cavity.choosing.choice import Method, Request, choose
+from cavity.bounded.methods import MiniBuckets
+from cavity.choosing.choice import choose
 from cavity.choosing.conflict import explaining
+from cavity.choosing.marginal_map import DEFAULT_SECONDS, MarginalMap
+from cavity.choosing.request import Method, Request
 from cavity.conditions import Conditions, Evidence, Likelihoods
 from cavity.exact.method import Exact
 from cavity.io.foreign import as_model
@@ -20,9 +23,13 @@ from cavity.junction.scheme import Want
 from cavity.junction.states import best_states
 from cavity.loopy.warm_start import starting_messages
 from cavity.model import Model
-from cavity.passing.weights import temper
+from cavity.passing.weights import log_weight
 from cavity.plan.graph import FactorGraph
-from cavity.result import BestState, PartitionFunction, Posterior
+from cavity.result import Answer, BestState, PartitionFunction, Posterior
+from cavity.scale.run import ExecutorLike
+from cavity.scale.spread import spread_over
+
+Result = TypeVar("Result", bound=Answer)
 
 
 def infer(
@@ -36,6 +43,7 @@ def infer(
     time_limit: float | None = None,
     memory: float | str | None = None,
     threads: int | None = None,
+    executor: ExecutorLike = None,
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> Posterior:
@@ -72,6 +80,7 @@ def infer(
         time_limit=time_limit,
         memory=memory,
         threads=threads,
+        executor=executor,
         rng=rng,
         progress=progress,
     )
@@ -88,6 +97,7 @@ def partition_function(
     time_limit: float | None = None,
     memory: float | str | None = None,
     threads: int | None = None,
+    executor: ExecutorLike = None,
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> PartitionFunction:
@@ -99,12 +109,16 @@ def partition_function(
     4
     """
     model, graph, conditions = _checked(model, evidence, likelihoods, beta, rng)
-    with Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress) as job:
+    with Job(
+        threads=threads, time_limit=time_limit, memory=memory, progress=progress, spread=spread_over(executor)
+    ) as job:
         try:
             solver = choose(
-                graph, conditions, Request("log_z", method, job, starting_messages(warm_start, graph, conditions))
+                graph,
+                conditions,
+                Request("log_z", method, job, starting_messages(warm_start, graph, conditions), rng=rng),
             )
-            return PartitionFunction(log_z=solver.log_z(), **vars(solver.trust))
+            return _finished(PartitionFunction(log_z=solver.log_z(), **vars(solver.trust)))
         except Impossible:
             return PartitionFunction(log_z=-math.inf, guarantee="exact", method="contradiction")
 
@@ -121,6 +135,7 @@ def most_probable(
     time_limit: float | None = None,
     memory: float | str | None = None,
     threads: int | None = None,
+    executor: ExecutorLike = None,
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> BestState:
@@ -137,24 +152,20 @@ def most_probable(
     ({0: 1, 1: 1, 2: 0}, 3.0)
     """
     model, graph, conditions = _checked(model, evidence, likelihoods, beta, rng)
-    job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
+    job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress, spread=spread_over(executor))
     request = Request("best_state", method, job, starting_messages(warm_start, graph, conditions), rng=rng)
     with job, explaining(model, graph, conditions, job):
         if over is not None:
-            return _ranked(model, graph, conditions, over, 1, request)[0]
+            return _finished(_marginal_map(model, graph, conditions, over, request))
         solver = choose(graph, conditions, request)
-        states = solver.best_state()
-    log_weight = float(temper(np.asarray(model.log_weight(states)), conditions.beta)) + conditions.log_likelihood(
-        states
-    )
-    return BestState(
-        model=model,
-        conditions=conditions,
-        beliefs=solver.beliefs,
-        positions=range(graph.size),
-        states=states,
-        log_weight=log_weight,
-        **vars(solver.trust),
+        states = solver.best_state()[0]
+    found: dict[str, Any] = {
+        "positions": range(graph.size),
+        "states": states,
+        "log_weight": log_weight(graph, conditions, states),
+    }
+    return _finished(
+        BestState(model=model, conditions=conditions, beliefs=solver.beliefs, **found, **vars(solver.trust))
     )
 
 
@@ -180,7 +191,9 @@ def top_states(
     model, graph, conditions = _checked(model, evidence, likelihoods, beta, None)
     job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
     with job, explaining(model, graph, conditions, job):
-        return _ranked(model, graph, conditions, over, whole_number(k, "k", least=1), Request("best_state", None, job))
+        return _ranked(
+            model, graph, conditions, over, whole_number(k, "k", least=1), Request("best_state", Exact(), job)
+        )
 
 
 def posterior_of(
@@ -194,6 +207,7 @@ def posterior_of(
     beta: float = 1.0,
     method: Method | None = None,
     warm_start: Posterior | BestState | None = None,
+    executor: ExecutorLike = None,
     rng: Seed = None,
     **limits: Any,
 ) -> Posterior:
@@ -205,23 +219,55 @@ def posterior_of(
     conditions = conditions.observing(standing.observed, standing.observed_states)
     if rng is not None:
         generator(rng)
-    with Job(**limits) as job, explaining(model, graph, conditions, job):
+    with Job(**limits, spread=spread_over(executor)) as job, explaining(model, graph, conditions, job):
         solver = choose(
             graph,
             conditions,
-            Request("posterior", method, job, starting_messages(warm_start, graph, conditions), order),
+            Request("posterior", method, job, starting_messages(warm_start, graph, conditions), order, rng),
         )
         solution, log_z = solver.posterior()
-    return Posterior(
-        model=model,
-        conditions=conditions,
-        solution=solution,
-        beliefs=solution.beliefs,
-        log_z=log_z,
-        limits=job.limits,
-        rng=rng,
-        **vars(solver.trust),
+    return _finished(
+        Posterior(
+            model=model,
+            conditions=conditions,
+            solution=solution,
+            beliefs=solution.beliefs,
+            log_z=log_z,
+            limits=job.limits,
+            rng=rng,
+            **vars(solver.trust),
+        )
     )
+
+
+def _finished(answer: Result) -> Result:
+    if answer.interrupted:
+        raise Interrupted(answer)
+    return answer
+
+
+def _marginal_map(
+    model: Model, graph: FactorGraph, conditions: Conditions, over: Iterable[Hashable], request: Request
+) -> BestState:
+    if request.approximate and not isinstance(request.method, MiniBuckets):
+        raise ValueError("with over=, method must be Exact(), MiniBuckets(...) or None")
+    positions = model.distinct_indices(over, "over")
+    if not request.approximate:
+        try:
+            return _ranked(model, graph, conditions, [model.variables[i] for i in positions], 1, request)[0]
+        except TooLargeError:
+            if request.method is not None:
+                raise
+    job = request.job
+    with Job(
+        **job.limits,
+        time_limit=DEFAULT_SECONDS if job.time_limit is None else max(job.seconds_left, 0),
+        progress=job.report,
+    ) as own:
+        search = MarginalMap(graph, conditions, np.array(positions, dtype=np.int64), replace(request, job=own))
+        trust = search.solve()
+    found: dict[str, Any] = {"positions": positions, "states": search.states, "log_weight": search.log_weight}
+    return BestState(model=model, conditions=conditions, **found, **vars(trust))
 
 
 def _checked(
@@ -241,10 +287,8 @@ def _ranked(
     count: int,
     request: Request,
 ) -> list[BestState]:
-    if request.iterative:
-        raise ValueError("over= needs exact inference, so method must be Exact() or None")
     positions = range(graph.size) if over is None else model.distinct_indices(over, "over")
-    job, seconds = request.job, replace(request, method=Exact()).seconds
+    job, seconds = request.job, request.seconds
     problem = reduce_within(graph, conditions, seconds, job)
     maximised = np.full(len(problem.free), over is None)
     maximised[list(positions)] = True

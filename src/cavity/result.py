@@ -17,7 +17,7 @@ from cavity.conditions import Conditions
 from cavity.model import Model
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.messages import Messages, block_number
-from cavity.passing.solution import Solution, Stability
+from cavity.passing.solution import Sampling, Solution, Stability
 from cavity.plan.cost import Cost
 
 if TYPE_CHECKING:
@@ -81,7 +81,8 @@ class Answer:
     `guarantee` is "exact", "bounded" (certain bounds come with it) or "estimate". `method` names the engines used.
     `residuals` has, for each sweep of BP, the largest relative change that any message asked for, from 0 to 1.
     `converged` is False if BP stopped before its messages had settled: the numbers may then be far off.
-    `exact_cost` is set if BP was chosen because an exact answer costs too much.
+    `exact_cost` is set if an exact answer was passed over for its cost. `sampling` has importance sampling's own
+    estimates and standard errors, if it ran. `interrupted` says that Ctrl-C ended the work.
     """
 
     guarantee: Guarantee
@@ -89,6 +90,9 @@ class Answer:
     converged: bool = True
     residuals: Floats = field(default_factory=lambda: np.empty(0))
     exact_cost: Cost | None = None
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    sampling: Sampling | None = None
+    interrupted: bool = False
 
     @property
     def sweeps(self) -> int:
@@ -101,8 +105,12 @@ class Answer:
 
         return plot_convergence(self, ax=ax)
 
+    def _between(self, lower: float, upper: float) -> str:
+        return f" in [{lower:.7g}, {upper:.7g}]" if self.guarantee != "exact" and upper < math.inf else ""
+
     def _describe(self, headline: str) -> str:
         trust = self.guarantee if self.converged else f"NOT CONVERGED after {self.sweeps} sweeps"
+        trust += ", no sample of positive weight was found" * bool(self.sampling and not self.sampling.positive)
         price = f"; an exact answer needs {self.exact_cost}" if self.exact_cost else ""
         return f"<{type(self).__name__}: {headline}, {trust}, by {self.method}{price}>"
 
@@ -116,10 +124,10 @@ class PartitionFunction(Answer):
     @property
     def log_z_bounds(self) -> tuple[float, float]:
         """Certain lower and upper bounds, infinite where unknown."""
-        return (self.log_z, self.log_z) if self.guarantee == "exact" else (-math.inf, math.inf)
+        return (self.log_z, self.log_z) if self.guarantee == "exact" else self.bounds
 
     def __repr__(self) -> str:
-        return self._describe(f"ln Z = {self.log_z:.10g}")
+        return self._describe(f"ln Z = {self.log_z:.10g}" + self._between(*self.log_z_bounds))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -205,7 +213,11 @@ class Posterior(PartitionFunction, _OfModel):
         return values if values.ndim else float(values)
 
     def sample(self, count: int = 1, *, rng: Seed = None, progress: Progress | None = None) -> Indices:
-        """Draw independent exact samples: (count, n) state indices. `rng` defaults to that of `infer`."""
+        """Draw (count, n) state indices. `rng` defaults to that of `infer`.
+
+        They are exact and independent if the answer is exact. Otherwise they come from Gibbs sampling, as an array that
+        also has `guarantee`, `mixed`, `r_hat` and `effective_size`.
+        """
         job, size = Job(**self.limits, progress=progress), len(self.model.cardinalities)
         job.reserve(whole_number(count, "count") * (8 * size + 32), f"drawing {count} samples", "draw fewer at a time")
         with job:
@@ -262,7 +274,7 @@ class BestState(Answer, _OfModel):
     @property
     def upper_bound(self) -> float:
         """A certain bound on the log weight of any state, infinite if unknown."""
-        return self.log_weight if self.guarantee == "exact" else math.inf
+        return self.log_weight if self.guarantee == "exact" else max(self.bounds[1], self.log_weight)
 
     @cached_property
     def assignment(self) -> dict[Any, Any]:
@@ -280,7 +292,7 @@ class BestState(Answer, _OfModel):
         return html_table(repr(self), ["variable", "state"], self.assignment.items(), len(self.states))
 
     def __repr__(self) -> str:
-        return self._describe(f"log weight = {self.log_weight:.10g}")
+        return self._describe(f"log weight = {self.log_weight:.10g}" + self._between(self.bounds[0], self.upper_bound))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

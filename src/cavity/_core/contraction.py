@@ -66,6 +66,13 @@ class Program(NamedTuple):
     operations: Records
 
 
+class Powers(NamedTuple):
+    """On logarithms only: a power for each of `Program.inputs`, which leaves zeros as they are, and for each result."""
+
+    inputs: Floats
+    outputs: Floats
+
+
 class Store(NamedTuple):
     """The entries of all tables; each one's largest and its least positive; and a result for each operation.
 
@@ -126,7 +133,14 @@ def new_workspace(operands: int, axes: int, block: int) -> Workspace:
 
 @kernel
 def contract(
-    ring: Ring, plain: Ring, program: Program, store: Store, queue: Queue, stop: int, space: Workspace
+    ring: Ring,
+    plain: Ring,
+    program: Program,
+    powers: Powers | None,
+    store: Store,
+    queue: Queue,
+    stop: int,
+    space: Workspace,
 ) -> None:
     """Take tickets until number `stop`, beside any other threads that do the same. `plain` is the linear ring.
 
@@ -149,13 +163,15 @@ def contract(
         scale, reach = (1.0 if is_linear(ring) else 0.0), 1.0
         for k in range(operation.first, operation.scaled):
             largest = store.tops[program.inputs[k]]
+            if powers is not None:
+                largest *= powers.inputs[k]
             scale = scale / largest if is_linear(ring) else scale - largest
             reach *= store.leasts[program.inputs[k]] / max(largest, 1.0)
         if is_linear(ring) and not reach >= _FLOOR:
             state[OUTCOME] = RANGE_LOST
             return
         outer = _arrange(program, number, space)
-        top, least = _run(ring, plain, program, store, number, scale, outer, part, parts, space)
+        top, least = _run(ring, plain, program, powers, store, number, scale, outer, part, parts, space)
         queue.extremes[part, 0], queue.extremes[part, 1] = top, least
 
         # Whoever finishes an operation's last share closes it, and opens the next.
@@ -236,10 +252,16 @@ def _combine(ring: Ring, plain: Ring, mode: int, a: Lanes, b: Lanes) -> Lanes:
 
 
 @inline
+def _raised(ring: Ring, plain: Ring, logs: Lanes, power: float) -> Lanes:
+    return where(logs > zero(ring), recast(ring, recast(plain, logs) * spread(plain, power)), logs)
+
+
+@inline
 def _run(
     ring: Ring,
     plain: Ring,
     program: Program,
+    powers: Powers | None,
     store: Store,
     number: int,
     scale: float,
@@ -288,6 +310,8 @@ def _run(
                         factor = load_at(ring, entries, at)
                     else:
                         factor = spread(ring, entries[at])
+                    if powers is not None:
+                        factor = _raised(ring, plain, factor, powers.inputs[operation.first + k])
                     product[v] = source[v] * factor
                     left += run - SIMD_WIDTH if left <= SIMD_WIDTH else -SIMD_WIDTH
 
@@ -307,6 +331,8 @@ def _run(
             total, at = load_at(ring, space.blocks, i), output * kept + i
             for fold in range(1, folds):
                 total = _combine(ring, plain, mode, total, load_at(ring, space.blocks, fold * kept + i))
+            if powers is not None:
+                total = _raised(ring, plain, total, powers.outputs[number])
             if operation.divisor >= 0:
                 total = total if is_linear(ring) else logarithm(ring, recast(plain, total), 1.0, -math.inf)
                 divisor = load_at(ring, entries, program.tables[operation.divisor].offset + at)

@@ -49,6 +49,18 @@ class TaskError(CavityError):
         return str(self.args[0])
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended work that had an `answer` so far."""
+
+    def __init__(self, answer: Any) -> None:
+        super().__init__(answer)
+        self.answer = answer
+
+
+class OutOfTime(CavityError):
+    """A strict job has passed its deadline. Whoever set the deadline catches this."""
+
+
 class Impossible(CavityError):
     """An engine's proof that no state has weight. `variable` is the position of one with no state left, if known."""
 

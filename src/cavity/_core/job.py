@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import psutil
 
 from cavity._core.arrays import non_negative, whole_number
-from cavity._core.errors import TooLargeError
+from cavity._core.errors import OutOfTime, TooLargeError
 from cavity._core.stopwatch import stopwatch
 
 Progress = Callable[[str, int, int], None]
@@ -25,6 +25,14 @@ Answer = TypeVar("Answer")
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _in_worker = ContextVar("in_worker", default=False)
+
+
+class Spread(Protocol):
+    """Workers elsewhere, which compute `task(number, seed)` for each number below `count`."""
+
+    workers: int
+
+    def map(self, task: Callable[[int, int], Answer], count: int) -> Iterator[Answer]: ...
 
 
 class Job:
@@ -37,7 +45,9 @@ class Job:
         time_limit: float | None = None,
         memory: float | str | None = None,
         progress: Progress | None = None,
+        spread: Spread | None = None,
     ) -> None:
+        self.spread = spread
         self.threads = usable_cores() if threads is None else whole_number(threads, "threads", least=1)
         self.time_limit = None if time_limit is None else non_negative(time_limit, "time_limit")
         self._deadline = stopwatch.now() + (math.inf if self.time_limit is None else self.time_limit)
@@ -48,7 +58,9 @@ class Job:
         # What is left for all searches for elimination orders together, by their own count of work.
         self.search_seconds = 3.0
         # How many single runs an elimination order will stand for, as in a sweep over temperatures.
-        self.runs = 1.0
+        # Workers that share a run make it a fraction.
+        self.runs = 1.0 if spread is None else 1 / spread.workers
+        self.strict, self.search_seed = False, 0
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -70,6 +82,22 @@ class Job:
     def limits(self) -> dict[str, Any]:
         """The arguments for a later job with the same threads and memory."""
         return {"threads": self.threads, "memory": self._memory}
+
+    def check_time(self) -> None:
+        if self.strict and self.out_of_time:
+            raise OutOfTime
+
+    def within(self, seconds: float, progress: Progress | None = None) -> "Job":
+        """A job for one stage of this one. Table operations raise `OutOfTime` once it is over."""
+        seconds = min(seconds, self.seconds_left)
+        stage = Job(
+            **self.limits,
+            time_limit=max(seconds, 0.0) if seconds < math.inf else None,
+            progress=progress,
+            spread=self.spread,
+        )
+        stage.strict = True
+        return stage
 
     def alone(self) -> "Job":
         """A job with this memory, one thread and no deadline."""

@@ -1,7 +1,7 @@
 """Plain SIMD vectors of any number type, for kernels that put temperatures, replicas or frames in lanes.
 
 Unlike `Lanes`, they have ordinary arithmetic. An array of them is flat, and *row* r is its r-th run of `width` numbers.
-A scalar beside a vector stands for itself in every lane. Comparisons give masks.
+A scalar beside a vector stands for itself in every lane. Comparisons give masks, and all are false for NaN.
 """
 
 import operator
@@ -166,6 +166,12 @@ def minimum(_typing: Any, a: Any, b: Any) -> Any:
 def exp(_typing: Any, x: Any) -> Any:
     """Of float64 lanes up to 709."""
     return _function(lambda b, _, x: vm.exp(b, x), x)
+
+
+@builtin
+def log(_typing: Any, x: Any) -> Any:
+    """Of positive, normal float64 lanes."""
+    return _function(lambda b, _, x: vm.log(b, x), x)
 
 
 @builtin

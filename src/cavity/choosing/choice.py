@@ -1,84 +1,50 @@
 """The automatic method: the tree engine on forests, the junction tree where it is affordable, and else BP or search."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, cast
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Indices, Ints, Seed
+from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.errors import Impossible
-from cavity._core.job import Job
+from cavity.bounded.methods import MiniBuckets, TreeReweighted
+from cavity.choosing.anytime import AnytimeSolver
+from cavity.choosing.best_state import SearchSolver
 from cavity.choosing.combined import CombinedSolver
+from cavity.choosing.named import ClusterSolver, ReweightedSolver
 from cavity.choosing.probe import hopeless_cost
-from cavity.choosing.solvers import JunctionSolver, LoopySolver, SearchSolver, Solver, TreeSolver
+from cavity.choosing.request import Request
+from cavity.choosing.solvers import JunctionSolver, LoopySolver, Solver, TreeSolver
 from cavity.conditions import Conditions
 from cavity.exact.method import Exact
 from cavity.junction.planning import (
-    AUTOMATIC_SECONDS,
-    PATIENT_SECONDS,
     TooWide,
     plan_scheme,
     reduce_within,
     scheme_for_small,
 )
-from cavity.junction.scheme import Want
 from cavity.junction.tables import entries_each, total_entries
-from cavity.loopy.engine import Start
 from cavity.loopy.method import BP
+from cavity.plan.cost import Cost
 from cavity.plan.forest import find_forest
 from cavity.plan.graph import FactorGraph
 from cavity.plan.parts import Part, label_components, restrict
 
-Method = Exact | BP
-Question = Literal["posterior", "log_z", "best_state"]
-
 # Below these sizes a model is planned whole, and its components matter only if that fails.
 _MANY_VARIABLES, _MANY_ENTRIES = 20_000, 10**7
-
-
-@dataclass(frozen=True)
-class Request:
-    """`start` gives BP's first messages on a graph, and `order` is an elimination order to try first.
-
-    Unless `hasty` is False, a small model gets the first order that will do.
-    """
-
-    question: Question
-    method: Method | None
-    job: Job
-    start: Callable[[FactorGraph], Start | None] = lambda _: None
-    order: Indices | None = None
-    hasty: bool = True
-    rng: Seed = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.method, Exact | BP | None):
-            raise TypeError(f"method must be Exact(), BP(...) or None, not {self.method!r}")
-
-    @property
-    def want(self) -> Want:
-        return Want.MARGINALS if self.question == "posterior" else Want.NOTHING
-
-    @property
-    def iterative(self) -> bool:
-        return isinstance(self.method, BP)
-
-    @property
-    def seconds(self) -> float:
-        """How long one exact run may be predicted to take."""
-        default = AUTOMATIC_SECONDS if self.method is None else PATIENT_SECONDS
-        return (default if self.job.time_limit is None else self.job.time_limit) / self.job.runs
 
 
 def choose(graph: FactorGraph, conditions: Conditions, request: Request) -> Solver:
     request.job.reserve(40 * int(graph.offsets[-1]), "a marginal for every variable")
     if isinstance(request.method, BP):
         return LoopySolver(graph, conditions, request.method, request.job, request.start)
+    if request.approximate:
+        return cast(Solver, _named(graph, conditions, request))
     if (forest := find_forest(graph)) is not None:
         return TreeSolver(forest, conditions, request.job)
-    if request.hasty and request.order is None:
+    if not request.planning and request.order is None:
         scheme = scheme_for_small(
             graph, conditions, request.want, request.job, maximise=request.question == "best_state"
         )
@@ -86,6 +52,27 @@ def choose(graph: FactorGraph, conditions: Conditions, request: Request) -> Solv
             return JunctionSolver(scheme, request.job)
     parts = _Division(graph, conditions, request).parts()
     return parts[0][1] if len(parts) == 1 else CombinedSolver(graph, parts)
+
+
+def _named(graph: FactorGraph, conditions: Conditions, request: Request) -> Any:
+    """Each of these solvers has the methods for its own kind of question only."""
+    if request.question != "best_state":
+        return (ReweightedSolver if isinstance(request.method, TreeReweighted) else ClusterSolver)(
+            graph, conditions, request
+        )
+    if not isinstance(request.method, MiniBuckets):
+        raise ValueError(
+            f"method {type(request.method).__name__} finds no best state; use MiniBuckets, BP, Exact or None"
+        )
+    return SearchSolver(graph, conditions, request)
+
+
+def _approximate(part: Part, request: Request, cost: Cost, order: Indices | None) -> Any:
+    if request.planning or (request.question != "best_state" and not request.anytime):
+        return LoopySolver(part.graph, part.conditions, BP(), request.job, request.start, cost)
+    return (SearchSolver if request.question == "best_state" else AnytimeSolver)(
+        part.graph, part.conditions, request, cost, order
+    )
 
 
 class _Division:
@@ -106,10 +93,8 @@ class _Division:
             part, costs = self._part(self._wide), [refusal.cost for refusal in self._refusals]
             seconds = request.seconds - self._seconds_left + sum(cost.seconds for cost in costs)
             cost = replace(max(costs, key=lambda cost: cost.seconds), seconds=seconds)
-            given = (part.graph, part.conditions, BP(), request.job, request.start, cost)
-            best_state = request.question == "best_state"
-            solver = SearchSolver(*given, rng=request.rng) if best_state else LoopySolver(*given)
-            self._parts.append((part.variables, solver))
+            known = self._refusals[0].order if len(self._refusals) == 1 else None
+            self._parts.append((part.variables, _approximate(part, request, cost, known)))
         return self._parts
 
     @cached_property
@@ -186,6 +171,7 @@ class _Division:
             costs = np.bincount(labels[inside], refusal.seconds, len(labels)).astype(np.float64)
             hopeless = costs > self._seconds_left
         if hopeless[components].any():
+            refusal.order = None
             self._refuse(inside & hopeless[labels], refusal)
             return self._place(inside & ~hopeless[labels])
         return self._halve(inside, costs)

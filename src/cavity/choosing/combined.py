@@ -12,6 +12,7 @@ from cavity._core.errors import Impossible
 from cavity._core.job import Job
 from cavity.choosing.solvers import Solver
 from cavity.passing.beliefs import Beliefs
+from cavity.passing.samples import Samples
 from cavity.passing.solution import Solution, Stability
 from cavity.plan.graph import FactorGraph
 from cavity.plan.parts import rows_inside
@@ -25,11 +26,24 @@ class CombinedSolver:
 
     def __init__(self, graph: FactorGraph, parts: Sequence[tuple[Ints, Solver]]) -> None:
         self._graph, self.parts = graph, parts
+        # What the exact parts add to ln Z or the log weight, and all the marginals, once they are known.
+        self._others, self._marginals = 0.0, np.empty(0)
 
     @property
     def trust(self) -> Answer:
-        trusts = [solver.trust for _, solver in self.parts]
-        return replace(trusts[-1], method=" and ".join(dict.fromkeys(trust.method for trust in trusts)))
+        """The last part's, with its bounds and its sampling extended to the whole."""
+        *_, last = trusts = [solver.trust for _, solver in self.parts]
+        sampling, (lower, upper) = last.sampling, last.bounds
+        if sampling is not None and sampling.log_z is not None:
+            marginals, errors = (
+                self._spread(sampling.marginals, self._marginals),
+                self._spread(sampling.marginal_errors, 0 * self._marginals),
+            )
+            sampling = sampling._replace(
+                log_z=sampling.log_z + self._others, marginals=marginals, marginal_errors=errors
+            )
+        method = " and ".join(dict.fromkeys(name for trust in trusts for name in trust.method.split(" and ")))
+        return replace(last, method=method, bounds=(lower + self._others, upper + self._others), sampling=sampling)
 
     @property
     def beliefs(self) -> Beliefs | None:
@@ -38,16 +52,30 @@ class CombinedSolver:
     def posterior(self) -> tuple[Solution, float]:
         answers = list(self._each(lambda solver: solver.posterior()))
         solutions = [(variables, solution) for variables, (solution, _) in answers]
-        return CombinedSolution(self._graph, solutions), math.fsum(log_z for _, (_, log_z) in answers)
+        combined = CombinedSolution(self._graph, solutions)
+        self._marginals = combined.marginals
+        return combined, self._total([log_z for _, (_, log_z) in answers])
 
     def log_z(self) -> float:
-        return math.fsum(log_z for _, log_z in self._each(lambda solver: solver.log_z()))
+        return self._total([log_z for _, log_z in self._each(lambda solver: solver.log_z())])
 
-    def best_state(self) -> Indices:
-        states = np.empty(self._graph.size, dtype=np.int32)
-        for variables, own in self._each(lambda solver: solver.best_state()):
+    def best_state(self) -> tuple[Indices, float]:
+        states, log_weights = np.empty(self._graph.size, dtype=np.int32), []
+        for variables, (own, log_weight) in self._each(lambda solver: solver.best_state()):
             states[variables] = own
-        return states
+            log_weights.append(log_weight)
+        return states, self._total(log_weights)
+
+    def _total(self, logs: list[float]) -> float:
+        self._others = math.fsum(logs[:-1])
+        return math.fsum(logs)
+
+    def _spread(self, last: Floats | None, whole: Floats) -> Floats | None:
+        if not len(whole):
+            return None
+        values, inside = whole.copy(), np.isin(np.arange(self._graph.size), self.parts[-1][0])
+        values[np.repeat(inside, self._graph.cardinalities)] = last
+        return values
 
     def _each(self, ask: Callable[[Solver], Result]) -> Iterator[tuple[Ints, Result]]:
         for variables, solver in self.parts:
@@ -102,9 +130,11 @@ class CombinedSolution(Solution):
 
     def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices:
         drawn = np.empty((count, self.graph.size), dtype=np.int32)
+        labelled = None
         for variables, solution in reversed(self._parts):
-            drawn[:, variables] = solution.sample(count, rng, job)
-        return drawn
+            drawn[:, variables] = own = solution.sample(count, rng, job)
+            labelled = own if isinstance(own, Samples) else labelled
+        return drawn if labelled is None else labelled.label(drawn)
 
     def factor_beliefs(self, block: int) -> Floats:
         factors = self.graph.blocks[block]

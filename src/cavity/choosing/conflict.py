@@ -10,7 +10,8 @@ from cavity._core.arrays import Ints
 from cavity._core.errors import ContradictionError, Impossible, TooLargeError
 from cavity._core.job import Job
 from cavity._core.stopwatch import stopwatch
-from cavity.choosing.choice import Request, choose
+from cavity.choosing.choice import choose
+from cavity.choosing.request import Request
 from cavity.conditions import Conditions
 from cavity.model import Model
 from cavity.plan.graph import FactorGraph
@@ -56,7 +57,7 @@ def _conflict(graph: FactorGraph, conditions: Conditions, job: Job) -> Ints:
         )
         with Job(**job.limits, time_limit=_TRIAL_SECONDS) as trial:
             try:
-                choose(graph, fewer, Request("log_z", None, trial)).log_z()
+                choose(graph, fewer, Request("log_z", None, trial, planning=True)).log_z()
             except Impossible:
                 return True
             except TooLargeError:

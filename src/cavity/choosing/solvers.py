@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Protocol
 
-from cavity._core.arrays import Indices, Seed, generator
+from cavity._core.arrays import Indices
 from cavity._core.job import Job
 from cavity.conditions import Conditions
 from cavity.exact.tree import sum_product
@@ -21,12 +22,12 @@ from cavity.loopy.solution import LoopySolution
 from cavity.loopy.symmetry import find_fixed_point
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import Solution
-from cavity.passing.weights import log_prior
+from cavity.passing.weights import log_prior, log_weight
 from cavity.plan.cost import Cost
 from cavity.plan.forest import Forest, find_forest
 from cavity.plan.graph import FactorGraph
 from cavity.result import Answer
-from cavity.search.rounds import search
+from cavity.search.gibbs import gibbs_samples
 
 
 class Solver(Protocol):
@@ -44,7 +45,8 @@ class Solver(Protocol):
 
     def log_z(self) -> float: ...
 
-    def best_state(self) -> Indices: ...
+    def best_state(self) -> tuple[Indices, float]:
+        """A state, and its log weight."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class TreeSolver:
     def log_z(self) -> float:
         return sum_product(self.forest, self.conditions, self.job, downward=False).log_z
 
-    def best_state(self) -> Indices:
+    def best_state(self) -> tuple[Indices, float]:
         return best_tree_state(self.forest, self.conditions, self.job)
 
 
@@ -80,8 +82,8 @@ class JunctionSolver:
     def log_z(self) -> float:
         return add_up(self.scheme, self.job).log_z
 
-    def best_state(self) -> Indices:
-        return best_states(self.scheme, 1, self.job)[0][1]
+    def best_state(self) -> tuple[Indices, float]:
+        return best_states(self.scheme, 1, self.job)[0][::-1]
 
 
 class LoopySolver:
@@ -103,15 +105,20 @@ class LoopySolver:
         point = find_fixed_point(self._problem, self._method, self._start)
         if tree := self._note(point.run):
             return tree.posterior()
-        return LoopySolution(point, self._conditions, self._method), self._log_z(point.run)
+        return with_sampler(LoopySolution(point, self._conditions, self._method), self._conditions), self._log_z(
+            point.run
+        )
 
     def log_z(self) -> float:
         run = find_fixed_point(self._problem, self._method, self._start).run
         return tree.log_z() if (tree := self._note(run)) else self._log_z(run)
 
-    def best_state(self) -> Indices:
+    def best_state(self) -> tuple[Indices, float]:
         run = run_bp(self._problem, self._method, "max", self._start)
-        return tree.best_state() if (tree := self._note(run)) else decode(self._problem, run.beliefs)
+        if tree := self._note(run):
+            return tree.best_state()
+        states = decode(self._problem, run.beliefs)
+        return states, log_weight(self._problem.graph, self._conditions, states)
 
     def _note(self, run: Run) -> TreeSolver | None:
         """A forest has one fixed point, which two passes reach without the error that a tolerance leaves."""
@@ -126,17 +133,7 @@ class LoopySolver:
         return run.log_z if run.converged or not self._method.tol else log_z_of_beliefs(run.beliefs, self._conditions)
 
 
-class SearchSolver(LoopySolver):
-    """For the best state, max-product is only the start."""
-
-    def __init__(self, *arguments: Any, rng: Seed) -> None:
-        super().__init__(*arguments)
-        self._rng = generator(0 if rng is None else rng)
-
-    def best_state(self) -> Indices:
-        found = search(self._problem, self._start, self._rng)
-        self.beliefs = found.run.beliefs
-        self.trust = replace(self.trust, method="search", residuals=found.run.residuals)
-        if found.proved:
-            self.trust = replace(self.trust, guarantee="exact", exact_cost=None)
-        return found.states
+def with_sampler(solution: Solution, conditions: Conditions) -> Solution:
+    """Let an approximate solution draw its samples by Gibbs sampling."""
+    solution.sampler = partial(gibbs_samples, solution.graph, conditions, solution.marginals)
+    return solution

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,8 @@ import cavity as cv
 from cavity._core.errors import CavityError
 from cavity.cli import average, decode, draw, simulate, sweep
 from cavity.cli import options as o
-from cavity.cli.finish import INTERRUPTED, UNRELIABLE, conclude, emit, fail
+from cavity.cli.finish import INTERRUPTED, UNRELIABLE, best_so_far, conclude, emit, fail
+from cavity.cli.scale_options import Scheduler
 from cavity.cli.terminal import progress_bar, tell
 
 app = typer.Typer(
@@ -59,6 +61,7 @@ def infer(
     rows: o.Rows = None,
     beta: o.Beta = 1.0,
     method: o.Method = o.MethodName.AUTO,
+    ibound: o.Ibound = None,
     model_format: o.ModelFormat = None,
     schedule: o.ScheduleOption = None,
     damping: o.Damping = None,
@@ -67,6 +70,8 @@ def infer(
     time_limit: o.TimeLimit = None,
     memory: o.Memory = None,
     threads: o.Threads = None,
+    scheduler: Scheduler = None,
+    seed: o.Seed = None,
     form: o.FormatOption = o.Format.TABLE,
     task: o.TaskOption = o.Task.MAR,
     thermodynamics: o.Thermodynamics = False,
@@ -74,11 +79,11 @@ def infer(
     plot: o.Plot = None,
     plot_convergence: o.PlotConvergence = None,
 ) -> None:
-    """Print every marginal and ln Z. Exits with 3 if BP did not converge."""
+    """Print every marginal and ln Z; with --time-limit, the best that it allows, with bounds."""
     if task is o.Task.PR and form is not o.Format.UAI:
         raise ValueError("--task applies to --format uai only")
-    if rows is not None and (thermodynamics or time_limit is not None):
-        raise ValueError("--rows takes neither --thermodynamics nor --time-limit")
+    if rows is not None and (thermodynamics or time_limit is not None or scheduler):
+        raise ValueError("--rows takes none of --thermodynamics, --time-limit and --scheduler")
     if rows is not None and (plot or plot_convergence):
         raise ValueError("--rows takes neither --plot nor --plot-convergence")
     with progress_bar() as progress:
@@ -89,11 +94,14 @@ def infer(
         observed = o.gather_evidence(model, evidence, evidence_file)
         options: dict[str, Any] = {
             "beta": beta,
-            "method": o.choose_method(method, schedule, damping, tol, max_sweeps),
+            "method": o.choose_method(
+                method, schedule=schedule, damping=damping, tol=tol, max_sweeps=max_sweeps, ibound=ibound
+            ),
             "progress": progress,
         }
         if rows is None:
-            post = cv.infer(model, evidence=observed, time_limit=time_limit, memory=memory, threads=threads, **options)
+            limits = {"time_limit": time_limit, "memory": memory, "threads": threads, "executor": scheduler}
+            post = best_so_far(cv.infer, model, evidence=observed, rng=seed, **limits, **options)
             if thermodynamics:
                 post.solution.energy_and_entropy()
         else:
@@ -120,6 +128,7 @@ def most_probable(
     evidence_file: o.EvidenceFile = None,
     beta: o.Beta = 1.0,
     method: o.Method = o.MethodName.AUTO,
+    ibound: o.Ibound = None,
     model_format: o.ModelFormat = None,
     schedule: o.ScheduleOption = None,
     damping: o.Damping = None,
@@ -128,6 +137,7 @@ def most_probable(
     time_limit: o.TimeLimit = None,
     memory: o.Memory = None,
     threads: o.Threads = None,
+    scheduler: Scheduler = None,
     form: o.FormatOption = o.Format.TABLE,
     output: o.Output = None,
     plot: o.Plot = None,
@@ -141,7 +151,9 @@ def most_probable(
         draw.require_drawable(model, plot)
         asked = [o.variable_called(model, name) for name in over or []]
         asked += [] if query_file is None else cv.read_query(query_file, model)
-        chosen = o.choose_method(method, schedule, damping, tol, max_sweeps)
+        chosen = o.choose_method(
+            method, schedule=schedule, damping=damping, tol=tol, max_sweeps=max_sweeps, ibound=ibound
+        )
         options: dict[str, Any] = {
             "over": asked if over or query_file else None,
             "evidence": o.gather_evidence(model, evidence, evidence_file),
@@ -151,10 +163,10 @@ def most_probable(
             "threads": threads,
             "progress": progress,
         }
-        if top is not None and isinstance(chosen, cv.BP):
-            raise ValueError("--top needs exact inference, not --method bp")
+        if top is not None and (scheduler or not isinstance(chosen, cv.Exact | None)):
+            raise ValueError("--top needs exact inference on this machine")
         ranked = (
-            [cv.most_probable(model, method=chosen, rng=seed, **options)]
+            [best_so_far(cv.most_probable, model, method=chosen, rng=seed, executor=scheduler, **options)]
             if top is None
             else cv.top_states(model, top, **options)
         )
@@ -176,23 +188,31 @@ def sample(
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
     beta: o.Beta = 1.0,
+    method: o.Method = o.MethodName.AUTO,
     model_format: o.ModelFormat = None,
     memory: o.Memory = None,
     threads: o.Threads = None,
     form: o.FormatOption = o.Format.TABLE,
     output: o.Output = None,
 ) -> None:
-    """Print independent exact samples, one to a row."""
-    with progress_bar() as progress:
+    """Print samples, one to a row: exact ones, or on a wide model those of Gibbs sampling."""
+    with progress_bar() as progress, warnings.catch_warnings(action="ignore", category=UserWarning):
         from cavity.cli import render
 
         model = cv.read(model_file, format=model_format)
-        observed = o.gather_evidence(model, evidence, evidence_file)
-        post = cv.infer(
-            model, evidence=observed, beta=beta, method=cv.Exact(), memory=memory, threads=threads, progress=progress
-        )
+        options: dict[str, Any] = {
+            "beta": beta,
+            "method": o.choose_method(method),
+            "memory": memory,
+            "threads": threads,
+        }
+        post = cv.infer(model, evidence=o.gather_evidence(model, evidence, evidence_file), progress=progress, **options)
         drawn = post.sample(count, rng=seed, progress=progress)
     emit(render.samples(model, drawn, form), output)
+    if labels := render.sample_labels(drawn):
+        figures = f"R-hat {labels['r_hat']:.3g}, effective size {labels['effective_size']:.0f}"
+        tell(f"Approximate: Gibbs sampling, {'mixed' if labels['mixed'] else 'NOT MIXED'}, {figures}.", "yellow")
+        raise typer.Exit(0 if labels["mixed"] else UNRELIABLE)
 
 
 @app.command()

@@ -80,7 +80,7 @@ def draw(
                 model,
                 evidence=o.gather_evidence(model, evidence, evidence_file),
                 beta=beta,
-                method=o.choose_method(method, None, None, None, None),
+                method=o.choose_method(method),
                 time_limit=time_limit,
                 memory=memory,
                 threads=threads,

@@ -3,16 +3,19 @@
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import typer
 
+from cavity._core.errors import Interrupted
 from cavity.cli.terminal import tell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from cavity.result import Answer
+
+Result = TypeVar("Result")
 
 # Exit statuses. Typer gives 2 to a mistake in the options themselves.
 FAILED, UNRELIABLE, INTERRUPTED = 1, 3, 130
@@ -35,12 +38,23 @@ def save_plot(draw: Callable[[], "Figure"], path: Path | None) -> None:
         save_figure(draw(), path)
 
 
+def best_so_far(question: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+    """Ask a question. After Ctrl-C, go on with the answer that it had, if any; `conclude` then gives the status."""
+    try:
+        return question(*arguments, **options)
+    except Interrupted as interruption:
+        return cast(Result, interruption.answer)
+
+
 def conclude(answer: "Answer", *, already_told: bool) -> None:
     from cavity.cli.render import verdict
 
+    if answer.interrupted:
+        tell(f"Interrupted. {verdict(answer)}", "yellow")
+        raise typer.Exit(INTERRUPTED)
     if not answer.converged:
         tell(verdict(answer), "bold white on red")
-        tell("Try a larger --max-sweeps, --schedule residual, or a smaller --beta.")
+        tell("Try --time-limit 20, or a longer one, which brings better methods and certain bounds.")
         raise typer.Exit(UNRELIABLE)
     if answer.guarantee != "exact" and not already_told:
         tell(verdict(answer), "yellow")

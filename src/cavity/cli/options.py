@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,6 +30,9 @@ class MethodName(StrEnum):
     AUTO = "auto"
     EXACT = "exact"
     BP = "bp"
+    JOIN_GRAPH = "join-graph"
+    MINI_BUCKETS = "mini-buckets"
+    TREE_REWEIGHTED = "tree-reweighted"
 
 
 class Schedule(StrEnum):
@@ -42,6 +46,7 @@ class Task(StrEnum):
     PR = "pr"
 
 
+_METHODS = dict(zip(MethodName, ("BP", "Exact", "BP", "JoinGraph", "MiniBuckets", "TreeReweighted"), strict=True))
 _LONGEST_LIST = 10**6
 _BP, _LIMITS, _OUTPUT = "Belief propagation", "Limits", "Output"
 
@@ -84,7 +89,14 @@ Betas = Annotated[
     str, _option(metavar="LIST", help="Inverse temperatures: FIRST:LAST:COUNT, or numbers with commas between.")
 ]
 Seed = Annotated[int | None, Option(min=0, help="The same seed gives the same answer.")]
-Method = Annotated[MethodName, _option(help="auto is exact if that takes under half a minute, and else BP.")]
+Method = Annotated[
+    MethodName,
+    _option(
+        metavar="NAME",
+        help=f"One of {', '.join(MethodName)}. auto is exact where that is affordable.",
+    ),
+]
+Ibound = Annotated[int | None, _option(help="The most variables in a cluster of join-graph or mini-buckets.")]
 ScheduleOption = Annotated[
     Schedule | None, _option(help="parallel, sequential or residual. Adapts by default.", panel=_BP, metavar="NAME")
 ]
@@ -93,9 +105,7 @@ Damping = Annotated[
 ]
 Tol = Annotated[float | None, _option(help="Stop at this relative change of the messages (1e-9).", panel=_BP)]
 MaxSweeps = Annotated[int | None, _option(help="Give up after this many sweeps.", panel=_BP)]
-TimeLimit = Annotated[
-    float | None, _option(help="The seconds that an exact answer, BP or a search may take.", panel=_LIMITS)
-]
+TimeLimit = Annotated[float | None, _option(help="Return the best answer that so many seconds allow.", panel=_LIMITS)]
 Memory = Annotated[str | None, _option(help="Stay within this, such as 8GB.", panel=_LIMITS)]
 Threads = Annotated[int | None, _option(help="All cores by default.", panel=_LIMITS)]
 FormatOption = Annotated[Format, _option("--format", help="All but table give full precision.", panel=_OUTPUT)]
@@ -173,23 +183,15 @@ def _spelled(text: str, names: Sequence[Any]) -> Any:
         return text
 
 
-def choose_method(
-    name: MethodName,
-    schedule: Schedule | None,
-    damping: float | None,
-    tol: float | None,
-    max_sweeps: int | None,
-) -> "cv.BP | cv.Exact | None":
-    """Any option of belief propagation selects it."""
-    options = {
-        "schedule": schedule and schedule.value,
-        "damping": damping,
-        "tol": tol,
-        "max_sweeps": max_sweeps,
-    }
-    given: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
-    if name is MethodName.EXACT and given:
-        raise ValueError(f"--{next(iter(given)).replace('_', '-')} is an option of --method bp, not of exact")
-    if name is MethodName.EXACT:
-        return cv.Exact()
-    return cv.BP(**given) if given or name is MethodName.BP else None
+def choose_method(name: MethodName, **options: Any) -> Any:
+    """Under auto, an option of belief propagation selects it."""
+    given = {option: getattr(value, "value", value) for option, value in options.items() if value is not None}
+    if name is MethodName.AUTO and not given:
+        return None
+    kind = getattr(cv, _METHODS[name])
+    for option in given.keys() - {field.name for field in fields(kind)}:
+        homes = [
+            home for home in list(MethodName)[1:] if option in (f.name for f in fields(getattr(cv, _METHODS[home])))
+        ]
+        raise ValueError(f"--{option.replace('_', '-')} is an option of --method {' or '.join(homes)}, not of {name}")
+    return kind(**given)

@@ -1,6 +1,7 @@
 """Answers as text: tables for people, and JSON, CSV and UAI for programs."""
 
 import json
+import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -24,17 +25,30 @@ _BAR = 20
 
 
 def verdict(answer: Answer) -> str:
-    price = f" An exact answer needs {answer.exact_cost}." if answer.exact_cost else ""
-    if not answer.converged:
-        return (
-            f"NOT CONVERGED: belief propagation stopped after {answer.sweeps} sweeps with messages still "
-            f"changing by {answer.residuals[-1]:.2g}. These numbers may be far off.{price}"
-        )
     if answer.guarantee == "exact":
         return "Exact."
-    if answer.method.endswith("search"):
-        return f"The best state that a search found; a better one may exist.{price}"
-    return f"An estimate, not exact: belief propagation with loops, converged in {answer.sweeps} sweeps.{price}"
+    if not answer.converged:
+        words = (
+            f"NOT CONVERGED: belief propagation stopped after {answer.sweeps} sweeps with messages still "
+            f"changing by {answer.residuals[-1]:.2g}. These numbers may be far off."
+        )
+    elif answer.method.endswith("bp"):
+        words = f"An estimate, not exact: belief propagation with loops, converged in {answer.sweeps} sweeps."
+    elif isinstance(answer, BestState):
+        words = "The best state that a search found; a better one may exist."
+    else:
+        words = f"An estimate, not exact: {answer.method.replace(' and ', ', ')}."
+    if isinstance(answer, BestState) and answer.upper_bound < math.inf:
+        words += f" No log weight is above {answer.upper_bound:.10g}."
+    elif answer.bounds[1] < math.inf:
+        words += f" ln Z is certainly between {answer.bounds[0]:.10g} and {answer.bounds[1]:.10g}."
+    if sampling := answer.sampling:
+        words += (
+            f" {sampling.effective:.0f} effective samples give {sampling.log_z:.10g} ± {sampling.log_z_error:.2g}."
+            if sampling.positive
+            else f" Among {sampling.drawn} samples none of positive weight was found."
+        )
+    return words + (f" An exact answer needs {answer.exact_cost}." if answer.exact_cost else "")
 
 
 def posterior(post: Posterior, form: Format, task: Task = Task.MAR, thermodynamics: bool = False) -> Iterator[str]:
@@ -52,7 +66,10 @@ def posterior(post: Posterior, form: Format, task: Task = Task.MAR, thermodynami
         return
     totals = {name: getattr(post, name) for name in ("log_z", *("energy", "entropy", "free_energy") * thermodynamics)}
     if form is Format.JSON:
-        yield as_json(totals | _trust(post)).removesuffix("}\n") + ', "marginals": {'
+        yield (
+            as_json(totals | {"log_z_bounds": list(post.log_z_bounds)} | _trust(post)).removesuffix("}\n")
+            + ', "marginals": {'
+        )
         for i, variable in enumerate(model.variables):
             yield f"{', ' * bool(i)}{json.dumps(str(variable))}: {{"
             yield from (f"{', ' * bool(n)}{json.dumps(str(state))}: {p!r}" for n, (state, p) in enumerate(entries(i)))
@@ -154,10 +171,19 @@ def samples(model: Model, drawn: Indices, form: Format) -> Iterator[str]:
     if form is Format.CSV:
         yield from as_csv(model.variables, rows())
     elif form is Format.JSON:
-        yield as_json({"guarantee": "exact", "variables": list(model.variables), "samples": list(rows())})
+        yield as_json(
+            {"guarantee": "exact"}
+            | sample_labels(drawn)
+            | {"variables": list(model.variables), "samples": list(rows())}
+        )
     else:
         header = ["variable", *model.variables]
         yield from as_table(lambda: chain([header], ([f"sample {n + 1}", *row] for n, row in enumerate(rows()))))
+
+
+def sample_labels(drawn: Indices) -> dict[str, Any]:
+    names = ("guarantee", "mixed", "r_hat", "effective_size")
+    return {name: getattr(drawn, name) for name in names} if hasattr(drawn, "r_hat") else {}
 
 
 def facts(plan: Plan, form: Format) -> Iterator[str]:
@@ -191,6 +217,8 @@ def facts(plan: Plan, form: Format) -> Iterator[str]:
 
 def _trust(answer: Answer) -> dict[str, Any]:
     fields = {name: getattr(answer, name) for name in ("guarantee", "converged", "method", "sweeps")}
+    if sampling := answer.sampling:
+        fields["sampling"] = {name: value for name, value in sampling._asdict().items() if "marginal" not in name}
     return fields | ({"exact_cost": vars(answer.exact_cost)} if answer.exact_cost else {})
 
 

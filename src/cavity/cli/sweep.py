@@ -34,6 +34,8 @@ def sweep(
     plot: o.Plot = None,
 ) -> None:
     """Print the thermodynamics at many temperatures. Exits with 3 if BP failed at any."""
+    if method not in (o.MethodName.AUTO, o.MethodName.EXACT, o.MethodName.BP):
+        raise ValueError(f"a sweep takes --method auto, exact or bp, not {method}")
     values = o.number_list(betas, "--betas")
     with progress_bar() as progress:
         model = cv.read(model_file, format=model_format)
@@ -41,7 +43,7 @@ def sweep(
             model,
             values,
             evidence=o.gather_evidence(model, evidence, evidence_file),
-            method=o.choose_method(method, schedule, damping, tol, max_sweeps),
+            method=o.choose_method(method, schedule=schedule, damping=damping, tol=tol, max_sweeps=max_sweeps),
             time_limit=time_limit,
             memory=memory,
             threads=threads,

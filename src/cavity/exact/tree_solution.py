@@ -21,8 +21,9 @@ from cavity.plan.forest import Forest
 _PAIRS_PER_CLAMP = 8
 
 
-def best_tree_state(forest: Forest, conditions: Conditions, job: Job) -> Indices:
-    return draw_states(forest, max_sum(forest, conditions, job).network, 1, None, job).reshape(-1)
+def best_tree_state(forest: Forest, conditions: Conditions, job: Job) -> tuple[Indices, float]:
+    done = max_sum(forest, conditions, job)
+    return draw_states(forest, done.network, 1, None, job).reshape(-1), done.log_z
 
 
 class TreeSolution(PassedSolution, ClampingSolution):

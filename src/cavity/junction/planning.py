@@ -27,7 +27,9 @@ _SMALL_VARIABLES, _SMALL_TABLES, _SMALL_TREE = 100, 10_000, 100_000
 
 
 class TooWide(TooLargeError):
-    """`seconds` shares the predicted time out among the variables, if an order was sought."""
+    """`seconds` shares the predicted time out among the variables, if an `order` was sought."""
+
+    order: Indices | None = None
 
     def __init__(self, cost: Cost, memory: float, allowed: float, seconds: Floats | None = None) -> None:
         super().__init__(cost, memory, allowed)
@@ -39,7 +41,7 @@ class TooWide(TooLargeError):
         return (
             f"an exact answer needs {cost}, but the limits are {format_bytes(memory)} and {format_seconds(allowed)}"
             f"{tried}; "
-            "raise a limit or observe more variables. BP can still estimate marginals and the best full state"
+            "raise a limit or observe more variables. With no method, a time limit gives bounds and an estimate"
         )
 
 
@@ -105,13 +107,16 @@ def plan_scheme(
     affordable = ordering.seconds.sum() <= seconds
     fitted = scheme.within(job.table_memory, seconds) if affordable else None
     if options := [option for option in (old, fitted) if option is not None]:
-        return min(options, key=lambda option: option.seconds)
+        best = min(options, key=lambda option: option.seconds)
+        return best if job.spread is None else best.shared_among(job.spread.workers)
 
     cost = cost_of(ordering, problem.domains.counts[free])
     by_variable = np.zeros(len(problem.free))
     by_variable[free] = ordering.seconds
     exact_cost = replace(cost, memory=scheme.memory) if affordable else cost
-    raise TooWide(exact_cost, job.table_memory, seconds, by_variable[: problem.graph.size])
+    refusal = TooWide(exact_cost, job.table_memory, seconds, by_variable[: problem.graph.size])
+    refusal.order = scheme.order
+    raise refusal
 
 
 def cost_of(ordering: Ordering, counts: np.ndarray) -> Cost:

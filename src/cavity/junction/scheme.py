@@ -18,7 +18,7 @@ from cavity.junction.pruning import Domains
 from cavity.plan.buckets import Buckets, build_buckets
 from cavity.plan.ordering import SECONDS_PER_ENTRY, SECONDS_PER_VARIABLE
 
-_SECONDS_PER_SLICE = 3e-4
+_SECONDS_PER_SLICE, _SECONDS_TO_SEND = 3e-4, 0.05
 # Kernels index within a table in 32 bits.
 _LARGEST_TABLE = 2**31
 # What Python and the small arrays of a run take.
@@ -146,11 +146,27 @@ class Scheme:
         while scheme.seconds <= seconds:
             if scheme.fits(memory):
                 return scheme
-            if (turn := scheme._best_to_cut()) is None:
+            if (finer := scheme._cut()) is None:
                 break
-            cutset, order = (*scheme.cutset, int(scheme.order[turn])), np.delete(scheme.order, turn)
-            scheme = replace(scheme, order=order, cutset=cutset, maximised=scheme.maximised and scheme.maximised - 1)
+            scheme = finer
         return None
+
+    def shared_among(self, workers: int) -> Self:
+        """Condition further while that should end sooner on so many workers."""
+
+        def seconds(scheme: Scheme) -> float:
+            return math.ceil(scheme.slices / workers) * (scheme.seconds / scheme.slices + _SECONDS_TO_SEND)
+
+        scheme = best = self
+        while scheme.slices < 8 * workers and (finer := scheme._cut()) is not None:
+            scheme, best = finer, min(best, finer, key=seconds)
+        return best
+
+    def _cut(self) -> Self | None:
+        if (turn := self._best_to_cut()) is None:
+            return None
+        cutset, order = (*self.cutset, int(self.order[turn])), np.delete(self.order, turn)
+        return replace(self, order=order, cutset=cutset, maximised=self.maximised and self.maximised - 1)
 
     def _best_to_cut(self) -> int | None:
         """The variable in the most message entries, for the number of slices that it makes."""

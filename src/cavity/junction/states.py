@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import count as serial_numbers
 
 import numpy as np
@@ -15,6 +16,7 @@ from cavity._core.job import Job, ranges
 from cavity.junction.machine import Machine
 from cavity.junction.pruning import Domains
 from cavity.junction.scheme import Scheme
+from cavity.junction.slices import each_solved
 
 # How many random numbers are held at a time.
 _BATCH = 1 << 19
@@ -33,18 +35,19 @@ def draw(machine: Machine, domains: Domains, count: int, rng: np.random.Generato
 
 def best_states(scheme: Scheme, count: int, job: Job) -> list[tuple[float, Indices]]:
     """The `count` heaviest states of the maximised variables with their log weights, or all that have weight."""
-    machine, found = Machine(scheme, job), list[tuple[float, Indices]]()
-    for states in scheme.each_slice():
-        domains = scheme.domains(states)
-        if (log_weight := float(machine.upward(domains)[0])) > -math.inf:
-            walk = _Walk(machine, len(scheme.order) - (scheme.maximised or 0))
-            found += [
-                (float(log_weight - loss), walk.model_states(domains, row)[0]) for loss, row in walk.in_order(count)
-            ]
-            found = heapq.nlargest(count, found, key=lambda pair: pair[0])
+    found = list[tuple[float, Indices]]()
+    for more in each_solved(scheme, job, partial(_best_of_slice, count)):
+        found = heapq.nlargest(count, found + more, key=lambda pair: pair[0])
     if not found:
         raise Impossible
     return found
+
+
+def _best_of_slice(count: int, machine: Machine, domains: Domains) -> list[tuple[float, Indices]]:
+    if (log_weight := float(machine.upward(domains)[0])) == -math.inf:
+        return []
+    walk = _Walk(machine, len(machine.scheme.order) - (machine.scheme.maximised or 0))
+    return [(float(log_weight - loss), walk.model_states(domains, row)[0]) for loss, row in walk.in_order(count)]
 
 
 class _Walk:

@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from cavity._core.arrays import Floats
+from cavity._core.arrays import Floats, Ints
 from cavity._core.errors import Impossible, TooLargeError
 from cavity._core.job import Job
 from cavity.factors.mass import Mass, expectation
 from cavity.junction.machine import Machine
+from cavity.junction.pruning import Domains
 from cavity.junction.scheme import Scheme, Want
+from cavity.junction.slices import each_solved
 
 # Marginals sum to 1 up to the rounding of the log weights. Past this, that rounding has spoilt them.
 _DRIFT = 1e-6
@@ -28,29 +31,47 @@ class Sums:
     entropy: float
 
 
+class _Slice(NamedTuple):
+    """`beliefs` has, for the priors and the probes if wanted, some entries' places and probabilities."""
+
+    log_z: float
+    beliefs: tuple[tuple[Ints, Floats], ...] = ()
+    energy: float = 0.0
+    entropy: float = 0.0
+
+
+def _solve(machine: Machine, domains: Domains) -> _Slice:
+    log_z, want = float(machine.upward(domains)[0]), machine.scheme.want
+    if log_z == -math.inf or want is Want.NOTHING:
+        return _Slice(log_z)
+    machine.downward()
+    beliefs = tuple((origins.copy(), values.copy()) for origins, values in map(machine.beliefs, (2, 1)[: want.value]))
+    if want is not Want.THERMODYNAMICS:
+        return _Slice(log_z, beliefs)
+    origins, values = machine.beliefs(0)
+    return _Slice(
+        log_z, beliefs, -float(expectation(values, machine.scheme.problem.factors.logs[origins])), machine.entropy()
+    )
+
+
 def add_up(scheme: Scheme, job: Job) -> Sums:
-    problem, machine, want = scheme.problem, Machine(scheme, job), scheme.want.value
+    problem, want = scheme.problem, scheme.want.value
     marginals, probes, energy = np.zeros(len(problem.priors.logs)), np.zeros(len(problem.probes.logs)), np.zeros(1)
     log_z, entropies = np.empty(scheme.slices), np.zeros(scheme.slices)
     # The totals are kept relative to the heaviest slice so far.
     heaviest = -math.inf
-    for number, states in enumerate(scheme.each_slice()):
-        log_z[number] = machine.upward(scheme.domains(states))[0]
-        if log_z[number] == -math.inf or scheme.want is Want.NOTHING:
+    for number, part in enumerate(each_solved(scheme, job, _solve)):
+        log_z[number], entropies[number] = part.log_z, part.entropy
+        if not part.beliefs:
             continue
-        if log_z[number] > heaviest:
+        if part.log_z > heaviest:
             for total in (marginals, probes, energy):
-                total *= math.exp(heaviest - log_z[number])
-            heaviest = log_z[number]
-        machine.downward()
-        weight = math.exp(log_z[number] - heaviest)
-        for source, total in ((2, marginals), (1, probes))[:want]:
-            origins, beliefs = machine.beliefs(source)
+                total *= math.exp(heaviest - part.log_z)
+            heaviest = part.log_z
+        weight = math.exp(part.log_z - heaviest)
+        energy += weight * part.energy
+        for total, (origins, beliefs) in zip((marginals, probes), part.beliefs, strict=False):
             total[origins] += weight * beliefs
-        if scheme.want is Want.THERMODYNAMICS:
-            origins, beliefs = machine.beliefs(0)
-            energy -= weight * expectation(beliefs, problem.factors.logs[origins])
-            entropies[number] = machine.entropy()
 
     whole = Mass(log_z, entropies).total()
     if whole.log_weight == -math.inf:

@@ -101,12 +101,6 @@ class LoopySolution(PassedSolution, ClampingSolution):
                     return np.asarray(belief.sum(axis=tuple(range(len(axes), group.arity))))
         return None
 
-    def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices:
-        raise TooLargeError(
-            "exact samples need an exact answer, and this one is an estimate from BP; "
-            "use method=Exact(), with more memory or more evidence if it needs them"
-        )
-
     def clamped(self, i: int, state: int) -> "LoopySolution | None":
         """Run again with one more observation. None if BP proves it impossible."""
         if np.count_nonzero(self.marginal(i)) == 1:

@@ -16,6 +16,7 @@ from cavity.loopy.slopes import slope_bytes
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import MARGINAL, Stability
 from cavity.plan.forest import find_forest
+from cavity.plan.graph import FactorGraph
 
 # The log odds that an ordered start gives each message, at most.
 _POLARISED = 4.0
@@ -63,7 +64,7 @@ def find_fixed_point(problem: Problem, method: BP, start: Start | None, pattern:
     if not (first.run.converged and method.tol and method.leave_unstable):
         return first
     beliefs, first_order = first.run.beliefs, any(group.shape != (2, 2) for group in graph.groups)
-    suspect = _shows_symmetry(beliefs, method.tol) or (first_order and _is_paramagnet(beliefs))
+    suspect = _shows_symmetry(beliefs, method.tol) or (first_order and is_paramagnet(graph, beliefs.marginals))
     if not suspect or find_forest(graph) is not None:
         return first
 
@@ -73,7 +74,7 @@ def find_fixed_point(problem: Problem, method: BP, start: Start | None, pattern:
     if np.abs(difference).max() <= _SAME:
         return first
     better = second.converged and second.log_z > first.run.log_z + 1e-12 * abs(first.run.log_z)
-    if not (better and _is_paramagnet(beliefs)):
+    if not (better and is_paramagnet(graph, beliefs.marginals)):
         if problem.job.out_of_time:
             return FixedPoint(problem, replace(first.run, converged=False), first.pattern)
         if slope_bytes(graph) > min(_LARGEST_SLOPES, problem.job.table_memory):
@@ -97,11 +98,11 @@ def _shows_symmetry(beliefs: Beliefs, tol: float) -> bool:
     return bool((np.diff(shares) <= shares[1:] * max(100 * tol / max(len(shares), 1), 1e-14)).any())
 
 
-def _is_paramagnet(beliefs: Beliefs) -> bool:
+def is_paramagnet(graph: FactorGraph, marginals: Floats) -> bool:
     """Whether most variables that have a choice are close to uniform."""
-    marginals, firsts = beliefs.marginals, beliefs.graph.offsets[:-1]
+    firsts = graph.offsets[:-1]
     choices = np.add.reduceat(marginals > 0, firsts, dtype=np.int64)
-    leads = (np.maximum.reduceat(marginals, firsts) * choices)[(choices > 1) & (beliefs.graph.degrees > 0)]
+    leads = (np.maximum.reduceat(marginals, firsts) * choices)[(choices > 1) & (graph.degrees > 0)]
     return bool(2 * np.count_nonzero(leads < _NEARLY_UNIFORM) > len(leads))
 
 

@@ -31,12 +31,29 @@ class Stability(NamedTuple):
         return max(self) <= MARGINAL
 
 
+class Sampling(NamedTuple):
+    """What importance sampling found. Its errors are standard errors: statistical, and no bounds.
+
+    `effective` is the number of samples that the weights leave. Below a few tens, the errors mean little.
+    The estimates are None if no sample had positive weight. The last two have an entry for every state.
+    """
+
+    drawn: int
+    positive: int
+    effective: float
+    log_z: float | None
+    log_z_error: float
+    marginals: Floats | None
+    marginal_errors: Floats | None
+
+
 class Solution(ABC):
     """`marginals` has an entry for every state. `beliefs` holds the messages, if they were passed on a factor graph."""
 
     graph: FactorGraph
     marginals: Floats
     beliefs: Beliefs | None = None
+    sampler: Callable[[int, np.random.Generator, Job], Indices]
 
     @abstractmethod
     def energy_and_entropy(self) -> tuple[float, float]: ...
@@ -47,8 +64,9 @@ class Solution(ABC):
     @abstractmethod
     def correlations(self, first: Indices, second: Indices) -> Floats: ...
 
-    @abstractmethod
-    def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices: ...
+    def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices:
+        """An exact solution draws for itself. An approximate one is given a `sampler`."""
+        return self.sampler(count, rng, job)
 
     @abstractmethod
     def factor_beliefs(self, block: int) -> Floats:

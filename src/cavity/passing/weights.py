@@ -65,6 +65,12 @@ def log_factor_weights(layout: Layout, beta: float) -> Tempered:
     return Tempered(logs, math.fsum(scales), total_range, faintest)
 
 
+def log_weight(graph: FactorGraph, conditions: Conditions, states: Indices) -> float:
+    """β Σ ln ψ plus the log likelihoods, of a state that agrees with the evidence."""
+    total = sum((block.log_weights(states[block.scopes]).sum() for block in graph.blocks), 0.0)
+    return float(temper(np.asarray(total), conditions.beta)) + conditions.log_likelihood(states)
+
+
 def temper(log_weights: Floats, beta: float) -> Floats:
     """β ln ψ, where a zero stays a zero even at β = 0."""
     return beta * log_weights if beta else np.where(log_weights > -np.inf, 0.0, -np.inf)

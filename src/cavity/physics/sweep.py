@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Seed, frozen, generator, real_array, require
 from cavity._core.errors import Impossible
 from cavity._core.job import Job, Progress
-from cavity.choosing.choice import Method, Request, choose
+from cavity.choosing.choice import choose
 from cavity.choosing.combined import CombinedSolver
 from cavity.choosing.conflict import explaining
+from cavity.choosing.request import Method, Request
 from cavity.choosing.solvers import JunctionSolver, TreeSolver
 from cavity.conditions import Conditions, Evidence, Likelihoods
 from cavity.exact.method import Exact
@@ -63,11 +64,15 @@ def sweep(
         Conditions.check(model, evidence, likelihoods, 1),
     )
     generator(rng)
+    if not isinstance(method, Exact | BP | None):
+        raise TypeError(f"method must be Exact(), BP(...) or None in a sweep, not {method!r}")
     spins, count = graph.binary and graph.size > 0, len(temperatures)
     job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
     job.runs = max(count / _TEMPERATURES_PER_RUN, 1.0)
     with job, explaining(model, graph, conditions, job):
-        schemes, wide, names, cost = _plan(graph, conditions, Request("log_z", method, job, hasty=False), count, spins)
+        schemes, wide, names, cost = _plan(
+            graph, conditions, Request("log_z", method, job, planning=True), count, spins
+        )
         parts, verdicts = [sweep_exactly(scheme, temperatures, job) for scheme in schemes], Verdicts.unneeded(count)
         if wide.any():
             part = restrict(graph, conditions, wide)

@@ -56,13 +56,10 @@ def build_buckets(
     The first `summed` variables are summed, those up to `eliminated` are maximised, and any further ones stay in
     every table. The factors from `wanted` on get their beliefs. With None there is no way back.
     """
-    arities = np.bincount(factor_of, minlength=factors)
     most = eliminated + (factors + eliminated) // (_FAN_IN - 1) + 1
     tables = np.zeros(2 * factors + 2 * most + 1, dtype=TABLE)
     own = tables[:factors]
-    own["axes"], own["scope"] = arities, np.cumsum(arities) - arities
-    own["size"] = np.exp2(np.bincount(factor_of, np.log2(counts)[members], factors)).round()
-    sorted_members = (np.sort(factor_of << 32 | members) & 0xFFFFFFFF).astype(np.int32)
+    own[:], sorted_members = factor_tables(factor_of, members, factors, counts)
 
     operations, inputs = np.zeros(4 * most + factors, dtype=OPERATION), np.empty(factors + 3 * most, dtype=np.int32)
     room, upward = len(members) + min(64 * most, 4 * most + (1 << 16)), -1
@@ -76,14 +73,14 @@ def build_buckets(
     stored = tables[: factors + 2 * upward]
     messages, priors = stored[factors::2], stored[factors + 1 :: 2]
     priors[:] = messages
-    end = _lay_out(messages, _lay_out(own, 0))
+    end = lay_out(messages, lay_out(own, 0))
     roots = np.flatnonzero((messages["axes"] == 0) | (program.scopes[messages["scope"]] >= eliminated))
     beliefs_offset, count = end, upward
     if wanted is not None:
         beliefs = tables[len(stored) : len(stored) + factors]
         beliefs[:] = own
         # The last table is one number, where entropies go.
-        tables[-1]["size"], tables[-1]["offset"] = 1, (end := _lay_out(beliefs[wanted:], end))
+        tables[-1]["size"], tables[-1]["offset"] = 1, (end := lay_out(beliefs[wanted:], end))
         sides, heights = np.zeros(upward, dtype=np.int64), np.zeros(4, dtype=np.int64)
         count = _way_back(program, factors, upward, wanted, entropy, roots, sides, heights, np.empty_like(sides))
         priors["offset"] += end + 1 + sides * heights[2]
@@ -93,7 +90,15 @@ def build_buckets(
     )
 
 
-def _lay_out(tables: Records, start: int) -> int:
+def factor_tables(factor_of: Ints, members: Ints, factors: int, counts: Ints) -> tuple[Records, Indices]:
+    """Describe factors given as (factor, variable) pairs. Also returns their scopes, each sorted, end to end."""
+    arities, tables = np.bincount(factor_of, minlength=factors), np.zeros(factors, dtype=TABLE)
+    tables["axes"], tables["scope"] = arities, np.cumsum(arities) - arities
+    tables["size"] = np.exp2(np.bincount(factor_of, np.log2(counts)[members], factors)).round()
+    return tables, (np.sort(factor_of << 32 | members) & 0xFFFFFFFF).astype(np.int32)
+
+
+def lay_out(tables: Records, start: int) -> int:
     sizes = tables["size"]
     tables["offset"] = start + np.cumsum(sizes) - sizes
     return start + int(sizes.sum())

@@ -54,8 +54,8 @@ def search_order(starts: Ints, members: Indices, counts: Ints, late: Bools, seco
     Greedy orders by fill alternate with sweeps across the graph. On a grid, fill alone starts many fronts that meet
     in tables a thousand times too large. Each component keeps the best order that any trial gave it.
     """
-    size, rng = len(counts), np.random.default_rng(0)
-    search = _Search(starts, members, counts, late)
+    size, rng = len(counts), np.random.default_rng(job.search_seed)
+    search = _Search(starts, members, counts, late, job)
     best = search.trial(np.full(size, np.finfo(float).max), 0.0, 1.0, averaging=True, by_size=0.05)
     totals = np.bincount(best.components, best.costs, size)
     improved = 0
@@ -84,7 +84,8 @@ def search_order(starts: Ints, members: Indices, counts: Ints, late: Bools, seco
 
 
 class _Search:
-    def __init__(self, starts: Ints, members: Indices, counts: Ints, late: Bools) -> None:
+    def __init__(self, starts: Ints, members: Indices, counts: Ints, late: Bools, job: Job) -> None:
+        self._job = job
         self._scopes, self._counts, self._late = (starts, members), counts, late
         self._everyone = np.arange(len(counts), dtype=np.int32)
         self._spares = np.empty((2, len(counts)), dtype=np.int32)
@@ -100,6 +101,9 @@ class _Search:
             vertices["bias"], vertices["jitter"] = bias, jitter
             heap, status = level_heap(self._everyone.copy(), -math.inf), PAUSED
             while status == PAUSED:
+                if graph.state[WORK] and self._job.out_of_time:
+                    # With no allowance left, the remaining variables get their turns at once.
+                    left[:] = -1.0
                 status = eliminate(graph, heap, self._late, float(averaging), float(by_size), left, span, *self._spares)
             self.spent += graph.state[WORK] * _SECONDS_PER_STEP + _SECONDS_PER_TRIAL
             if status != FULL:

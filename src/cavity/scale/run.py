@@ -53,7 +53,7 @@ class Run:
         self.seed, self._noun = run_seed(rng), noun
         self._checkpoint: Checkpoint | None = None
         with ExitStack() as stack:
-            self._workers = stack.enter_context(closing(_choose_workers(workers, executor, use_threads)))
+            self._workers = stack.enter_context(closing(choose_workers(workers, executor, use_threads)))
             self._task = task if self._workers.share_memory else Parcel.of(task)
             if checkpoint is not None:
                 self._checkpoint = stack.enter_context(closing(Checkpoint(checkpoint, settings or {})))
@@ -136,7 +136,7 @@ def _attempt(read: Callable[[Any], Any], value: Any) -> Any:
         return Failure(error)
 
 
-def _choose_workers(workers: int | None, executor: ExecutorLike, use_threads: bool) -> Workers:
+def choose_workers(workers: int | None, executor: ExecutorLike, use_threads: bool) -> Workers:
     count = None if workers is None else whole_number(workers, "workers", least=1)
     if executor is None:
         if (count := count or usable_cores()) == 1:

@@ -7,25 +7,19 @@ import numpy as np
 from cavity._core.arrays import Indices
 from cavity._core.errors import Impossible
 from cavity._core.job import Job
-from cavity.conditions import Conditions
 from cavity.junction.machine import Machine
-from cavity.junction.problem import Reduced
-from cavity.junction.pruning import domains_of
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import draw
-from cavity.junction.tables import Tables, flatten
 from cavity.plan.adjacency import breadth_first
-from cavity.plan.graph import FactorGraph
 from cavity.plan.ordering import search_order
 from cavity.search.landscape import Landscape
-from cavity.search.subgraphs import _held_tables, _narrow, _Region
+from cavity.search.subgraphs import held_problem, held_tables, narrow
 
 _LARGEST_REGION, _LARGEST_BUCKET = 4096, 1 << 12
 # A block of the whole model is summed only once, so it may be wider, up to this many entries in all.
 _LARGEST_WHOLE = 1 << 24
 # An elimination order is sought only if the factors join at most this many pairs of variables.
 _MOST_PAIRS = 200_000
-_NOBODY = np.empty(0, dtype=np.int64)
 
 
 class Blocks:
@@ -44,8 +38,8 @@ class Blocks:
         (order, entries), adjacency = self._elimination, self._land.adjacency
         bits = np.where(self._counts > 1, np.log2(np.diff(self._land.offsets)), 0.0)[adjacency.variables]
         entries += np.exp2(np.diff(np.append(0, np.cumsum(bits))[adjacency.edges])).sum()
-        narrow = entries <= min(_LARGEST_WHOLE, self._job.table_memory / 32)
-        return Block(self._land, order[self._counts[order] > 1], self._job) if narrow else None
+        fits = entries <= min(_LARGEST_WHOLE, self._job.table_memory / 32)
+        return Block(self._land, order[self._counts[order] > 1], self._job) if fits else None
 
     def random(self) -> "Block":
         # Narrowing keeps a factor's first variables, so those must change from block to block.
@@ -59,7 +53,9 @@ class Blocks:
         variables[places] = variables[places[np.argsort(factors + 0.5 * self._rng.random(len(places)))]]
         shuffled = self._land._replace(adjacency=adjacency._replace(variables=variables))
         order = self._elimination[0] if self._elimination is not None and self._rng.random() < 0.5 else order[::-1]
-        return Block(self._land, self._narrowed(shuffled, order), self._job)
+        return Block(
+            self._land, narrow(shuffled, order[self._counts[order] > 1], self._counts, self._largest), self._job
+        )
 
     @cached_property
     def _elimination(self) -> tuple[Indices, float] | None:
@@ -72,45 +68,20 @@ class Blocks:
         ordering = search_order(starts, variables[kept], self._counts, late, 0.0, self._job.alone())
         return np.argsort(ordering.turns, kind="stable").astype(np.int32), float(ordering.costs.sum())
 
-    def _narrowed(self, land: Landscape, order: Indices) -> Indices:
-        order = order[self._counts[order] > 1]
-        turns = _turns(land, order)
-        buckets = np.empty((len(order), self._largest.bit_length()), dtype=np.int32)
-        _narrow(land, _Region(order, turns, buckets, np.zeros_like(order), self._counts[order]), self._largest)
-        return np.asarray(order[turns[order] >= 0])
-
 
 class Block:
     """The variables `free`, in their order of elimination. One plan serves every state of the others."""
 
     def __init__(self, land: Landscape, free: Indices, job: Job) -> None:
-        self.free, self._land, self._turns = free, land, _turns(land, free)
-        counts = land.offsets[free + 1] - land.offsets[free]
-        offsets, everyone = np.append(0, np.cumsum(counts)), np.arange(len(free) + 1)
-        prior = land.prior[np.repeat(land.offsets[free] - offsets[:-1], counts) + np.arange(offsets[-1])]
-        order = everyone[:-1].astype(np.int32)
-        problem = Reduced(
-            FactorGraph(counts.astype(np.int32), ()),
-            Conditions(1.0, _NOBODY, _NOBODY, ()),
-            _held_tables(land, np.zeros_like(self._turns), free, self._turns),
-            flatten([]),
-            Tables(everyone, order, offsets[:-1], prior, np.zeros(len(free), dtype=np.bool_)),
-            0.0,
-            domains_of(offsets, prior > -np.inf),
-        )
-        self._machine = Machine(Scheme(problem, order, Want.NOTHING), job.alone())
+        self.free, self._land = free, land
+        problem = held_problem(land, np.zeros(len(land.offsets) - 1, dtype=np.int32), free)
+        self._machine = Machine(Scheme(problem, np.arange(len(free), dtype=np.int32), Want.NOTHING), job.alone())
         self.seconds = self._machine.scheme.seconds
 
     def draw(self, states: Indices, count: int, rng: np.random.Generator) -> Indices:
         """(count, free) independent draws, given the other variables' `states`."""
         problem = self._machine.scheme.problem
-        problem.factors.logs[:] = _held_tables(self._land, states, self.free, self._turns).logs
+        problem.factors.logs[:] = held_tables(self._land, states, self.free).logs
         if self._machine.upward(problem.domains)[0] == -np.inf:
             raise Impossible
         return draw(self._machine, problem.domains, count, rng)
-
-
-def _turns(land: Landscape, order: Indices) -> Indices:
-    turns = np.full(len(land.offsets) - 1, -1, dtype=np.int32)
-    turns[order] = np.arange(len(order))
-    return turns

@@ -1,15 +1,13 @@
 """The time that a search has."""
 
-from cavity._core.job import Job
 from cavity._core.stopwatch import stopwatch
 
 
 class Clock:
-    """Under a time limit, real seconds. Otherwise predicted ones, so that a seed gives the same answer everywhere."""
+    """Under a time limit, `real` seconds. Otherwise predicted ones, so that a seed gives the same answer everywhere."""
 
-    def __init__(self, job: Job, default_seconds: float) -> None:
-        self._real, self._began, self._counted = job.time_limit is not None, stopwatch.now(), 0.0
-        self.total = max(job.seconds_left, 0.0) if self._real else default_seconds
+    def __init__(self, total: float, *, real: bool) -> None:
+        self.total, self._real, self._began, self._counted = total, real, stopwatch.now(), 0.0
 
     @property
     def now(self) -> float:

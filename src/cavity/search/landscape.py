@@ -18,6 +18,7 @@ class Landscape(NamedTuple):
     """Factor a has the log weight `levels[bases[a] + Σ strides[e] x_e]` over its edges e. Each peaks at 0.
 
     A zero is stored as `-penalty`, which outweighs all else together. The prior keeps its zeros, as -inf.
+    `peak` is the sum of what was taken out, and so a bound on any state's log weight.
     """
 
     adjacency: Adjacency
@@ -27,12 +28,14 @@ class Landscape(NamedTuple):
     offsets: Ints
     prior: Floats
     penalty: float
+    peak: float
 
 
 def survey(problem: Problem) -> Landscape:
     graph, layout = problem.graph, Layout(problem.graph, 1)
     problem.job.reserve(3 * layout.bytes_needed, "searching this model")
     bases, strides, levels, size = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [np.empty(0)], 0
+    peaks = [problem.prior.log_scale]
     for group in graph.groups:
         base, stride, table = group.lookup()
         tops = table.max(axis=1, keepdims=True)
@@ -40,6 +43,7 @@ def survey(problem: Problem) -> Landscape:
         bases.append(size + base + np.arange(len(group)) * table.shape[1] * (len(table) > 1))
         strides.append(np.broadcast_to(stride, group.scopes.shape).reshape(-1))
         size += table.size
+        peaks.append(float(temper(tops, problem.beta).sum()) * len(group) / len(tops))
     if size + graph.offsets[-1] >= 2**31:
         raise TooLargeError("a search can take 2^31 table entries, but this model has more; use method=BP()")
     flat = np.concatenate(levels)
@@ -52,6 +56,7 @@ def survey(problem: Problem) -> Landscape:
         graph.offsets,
         problem.prior.logs,
         float(penalty),
+        math.fsum(peaks),
     )
 
 

@@ -1,15 +1,14 @@
 """The search as a whole: ever longer rounds of annealing, crossing the replicas, and exact moves."""
 
 import copy
+import math
 import threading
-from dataclasses import dataclass
 
 import numpy as np
 
 from cavity._core.arrays import Indices
 from cavity._core.job import Job
 from cavity.loopy.engine import Problem, Start
-from cavity.loopy.run import Run
 from cavity.search.annealing import Annealer
 from cavity.search.clock import Clock
 from cavity.search.landscape import Landscape, absorb, loss, survey
@@ -31,75 +30,114 @@ _EXACT_SHARE, _EXACT_SHARE_OF_SPINS = 0.6, 0.05
 _LARGEST_REGION, _SMALLEST_BUCKET, _LARGEST_BUCKET = 10_000, 1 << 6, 1 << 18
 
 
-@dataclass(frozen=True)
-class Found:
-    """`proved` if every factor is at its peak. `run` is the plain max-product that the search began with."""
+class Search:
+    """`best` is the best state so far, `upper` a bound on any state's log weight, and `run` the first max-product."""
 
-    states: Indices
-    proved: bool
-    run: Run
+    def __init__(self, problem: Problem, start: Start | None, rng: np.random.Generator) -> None:
+        self._job, self._rng, self._land = problem.job, rng, survey(problem)
+        land, self.spins, self.upper = self._land, is_spin_glass(self._land), self._land.peak
+        self._rounding = 0.0
+        self._default_seconds = float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS))
+        self.run, (self.best, *others) = reinforce(problem, start, _MAX_PRODUCT_SHARE * self.seconds_left)
+        self.learn(math.inf, others)
 
+    @property
+    def seconds_left(self) -> float:
+        return self._default_seconds if self._job.time_limit is None else max(self._job.seconds_left, 0.0)
 
-def search(problem: Problem, start: Start | None, rng: np.random.Generator) -> Found:
-    job, land = problem.job, survey(problem)
-    clock = Clock(job, float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS)))
-    run, (best, *others) = reinforce(problem, start, _MAX_PRODUCT_SHARE * clock.total)
-    for other in others:
-        absorb(land, best, other)
+    @property
+    def log_weight(self) -> float:
+        zeros, below = loss(self._land, self.best)
+        return -math.inf if zeros else self._land.peak - below
 
-    if loss(land, best) != (0, 0) and clock.now < clock.total:
+    @property
+    def proved(self) -> bool:
+        return loss(self._land, self.best) <= self._goal
+
+    @property
+    def _goal(self) -> tuple[int, float]:
+        """A bound has been raised to cover its rounding, so a state this close to it is as good as any."""
+        return 0, (self._land.peak - self.upper) + self._rounding
+
+    def learn(self, upper: float, states: list[Indices]) -> None:
+        if upper < self.upper:
+            land = self._land
+            soft = land.levels.min(initial=0.0, where=land.levels > -land.penalty)
+            self.upper, self._rounding = upper, 3e-13 * (abs(land.peak) + (1 - float(soft)) * len(land.strides))
+        for other in states:
+            absorb(self._land, self.best, other)
+
+    def improve(self, share: float) -> None:
+        land, job, clock = (
+            self._land,
+            self._job,
+            Clock(share * self.seconds_left, real=self._job.time_limit is not None),
+        )
+        if self.proved or not clock.total:
+            return
         # Only a time limit lets the answer depend on the number of threads.
-        each = 8 * REPLICAS * (problem.graph.size + len(land.bases)) + 4 * land.levels.size + 40 * len(land.strides)
-        chains = 1 if job.time_limit is None else int(np.clip(job.table_memory // each, 1, job.threads))
-        stop = threading.Event()
-        searches = [
-            _Chain(land, best.copy(), copy.copy(clock), own, stop, job)
-            for own in map(np.random.default_rng, rng.integers(2**63, size=chains))
+        each = 8 * REPLICAS * (len(self.best) + len(land.bases)) + 4 * land.levels.size + 40 * len(land.strides)
+        count = 1 if job.time_limit is None else int(np.clip(job.table_memory // each, 1, job.threads))
+        stop, seeds = threading.Event(), self._rng.integers(2**63, size=count)
+        chains = [
+            _Chain(land, self.best.copy(), self._goal, copy.copy(clock), seed, stop, job) for seed in seeds.tolist()
         ]
-        for other in job.map(_Chain.run, searches):
-            absorb(land, best, other)
-    return Found(best, loss(land, best) == (0, 0), run)
+        try:
+            job.map(_Chain.run, chains)
+        finally:
+            stop.set()
+            self.learn(math.inf, [chain.best.copy() for chain in chains])
 
 
 class _Chain:
     """One thread's search."""
 
     def __init__(
-        self, land: Landscape, best: Indices, clock: Clock, rng: np.random.Generator, stop: threading.Event, job: Job
+        self,
+        land: Landscape,
+        best: Indices,
+        goal: tuple[int, float],
+        clock: Clock,
+        seed: int,
+        stop: threading.Event,
+        job: Job,
     ) -> None:
-        self._land, self._best, self._clock, self._rng, self._stop, self._job = land, best, clock, rng, stop, job
-        self._spins, self._quiet = is_spin_glass(land), job.alone()
+        self._land, self.best, self._goal, self._clock, self._stop, self._job = land, best, goal, clock, stop, job
+        self._rng, self._spins, self._quiet = np.random.default_rng(seed), is_spin_glass(land), job.alone()
+        self._stage = "searching"
 
-    def run(self) -> Indices:
+    def run(self) -> None:
         try:
             self._rounds()
         finally:
             # One that ends early has a proof, or was interrupted.
             if self._clock.now < 0.9 * self._clock.total:
                 self._stop.set()
-        return self._best
 
     def _going(self) -> bool:
         now, total = self._clock.now, self._clock.total
-        self._job.report("searching (ms)", int(1000 * min(now, total)), int(1000 * total))
+        self._job.report(self._stage, int(1000 * min(now, total)), int(1000 * total))
         return now < total and not self._stop.is_set()
 
     def _rounds(self) -> None:
         land, clock = self._land, self._clock
-        annealer = Annealer(replicas_of(land, self._best, self._rng), clock, self._going)
+        annealer = Annealer(replicas_of(land, self.best, self._rng), clock, self._going)
         share = _EXACT_SHARE_OF_SPINS if self._spins else _EXACT_SHARE
         length = max(_FIRST_ROUND * clock.total, 10 * REPLICAS * _CROSSING_SECONDS * len(land.strides))
-        while loss(land, self._best) != (0, 0) and self._going():
+        while (known := loss(land, self.best)) > self._goal and self._going():
+            self._stage = (
+                f"{-math.inf if known[0] else land.peak - known[1]:.9g} ≤ log weight ≤ {land.peak - self._goal[1]:.9g}"
+            )
             left = clock.total - clock.now
             length = left if left < (1 + _GROWTH) * length else length
             end = clock.now + length
-            challenger = self._anneal(land, annealer, (1 - share) * length, self._best)
+            challenger = self._anneal(land, annealer, (1 - share) * length, self.best)
             self._spread_labels(challenger)
             if loss(land, challenger)[0]:
                 annealer.replicas.enforce()
             self._polish(challenger, (clock.now + end) / 2)
-            self._cross(land, self._best, challenger)
-            self._polish(self._best, end)
+            self._cross(land, self.best, challenger)
+            self._polish(self.best, end)
             length *= _GROWTH
 
     def _anneal(self, land: Landscape, annealer: Annealer, seconds: float, known: Indices) -> Indices:
@@ -138,7 +176,7 @@ class _Chain:
         """Make exact moves until `end`, with wider subgraphs when narrow ones stop helping."""
         clock, largest, before = self._clock, _SMALLEST_BUCKET, loss(self._land, states)
         per_variable = 2e-6 + 2e-7 * len(self._land.strides) / len(states)
-        while before != (0, 0) and self._going():
+        while before > self._goal and self._going():
             count = min(int((end - clock.now - 1e-3) / (per_variable + 4e-9 * largest)), len(states), _LARGEST_REGION)
             if count < min(len(states), 100):
                 if largest == _SMALLEST_BUCKET:

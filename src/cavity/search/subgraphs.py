@@ -1,4 +1,4 @@
-"""Improving a state by solving a narrow subgraph exactly, with all other variables held as they are."""
+"""Narrow subgraphs that can be solved exactly, with all other variables held as they are."""
 
 from typing import NamedTuple
 
@@ -34,35 +34,46 @@ class _Region(NamedTuple):
 def solve_subgraph(land: Landscape, states: Indices, centre: int, count: int, largest: int, job: Job) -> float:
     """Free up to `count` variables around `centre`, such that no bucket passes `largest` entries, and set them to
     their best joint state. Returns the seconds that this is predicted to take."""
-    cardinalities = np.diff(land.offsets)
     order = breadth_first(land.adjacency, centre, count, np.zeros(len(states), dtype=np.bool_))[::-1]
-    order = order[cardinalities[order] > 1]
-    turns = np.full(len(states), -1, dtype=np.int32)
-    turns[order] = np.arange(len(order))
-    buckets = np.empty((len(order), largest.bit_length()), dtype=np.int32)
-    _narrow(land, _Region(order, turns, buckets, np.zeros_like(order), cardinalities[order]), largest)
+    counts = np.add.reduceat(land.prior > -np.inf, land.offsets[:-1], dtype=np.int64)
+    free = narrow(land, order[counts[order] > 1], np.diff(land.offsets), largest)
+    scheme = Scheme(held_problem(land, states, free), np.arange(len(free), dtype=np.int32), Want.NOTHING, len(free))
+    states[free] = best_states(scheme, 1, job)[0][1]
+    return scheme.seconds + 1e-3
 
-    free = order[turns[order] >= 0]
-    turns[free], counts = np.arange(len(free)), cardinalities[free]
+
+def narrow(land: Landscape, order: Indices, counts: Ints, largest: int) -> Indices:
+    """Those of an elimination order that can stay free, if the others are held and no bucket may pass `largest`."""
+    turns, buckets = _turns(land, order), np.empty((len(order), largest.bit_length()), dtype=np.int32)
+    _narrow(land, _Region(order, turns, buckets, np.zeros_like(order), counts[order]), largest)
+    return np.asarray(order[turns[order] >= 0])
+
+
+def held_problem(land: Landscape, states: Indices, free: Indices) -> Reduced:
+    """The problem on the variables `free`, numbered in that order, with the others in their `states`."""
+    counts = land.offsets[free + 1] - land.offsets[free]
     offsets, everyone = np.append(0, np.cumsum(counts)), np.arange(len(free) + 1)
     prior = land.prior[np.repeat(land.offsets[free] - offsets[:-1], counts) + np.arange(offsets[-1])]
-    problem = Reduced(
+    return Reduced(
         FactorGraph(counts.astype(np.int32), ()),
         Conditions(1.0, _NOBODY, _NOBODY, ()),
-        _held_tables(land, states, free, turns),
+        held_tables(land, states, free),
         _NO_TABLES,
         Tables(everyone, everyone[:-1].astype(np.int32), offsets[:-1], prior, np.zeros(len(free), dtype=np.bool_)),
         0.0,
         domains_of(offsets, prior > -np.inf),
     )
-    eliminated = np.flatnonzero(problem.free).astype(np.int32)
-    scheme = Scheme(problem, eliminated, Want.NOTHING, len(eliminated))
-    states[free] = best_states(scheme, 1, job)[0][1]
-    return scheme.seconds + 1e-3
 
 
-def _held_tables(land: Landscape, states: Indices, free: Indices, turns: Indices) -> Tables:
+def _turns(land: Landscape, order: Indices) -> Indices:
+    turns = np.full(len(land.offsets) - 1, -1, dtype=np.int32)
+    turns[order] = np.arange(len(order))
+    return turns
+
+
+def held_tables(land: Landscape, states: Indices, free: Indices) -> Tables:
     """The factors that touch free variables, as tables on those alone."""
+    turns = _turns(land, free)
     room = int((land.adjacency.starts[free + 1] - land.adjacency.starts[free]).sum())
     factors, members = np.empty((2, room), dtype=np.int32)
     starts, firsts = np.zeros((2, room + 1), dtype=np.int64)

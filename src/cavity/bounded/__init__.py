@@ -1,0 +1,1 @@
+"""Bounds and better estimates on models too wide to solve exactly."""

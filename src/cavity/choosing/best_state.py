@@ -1,0 +1,126 @@
+"""The best state of a wide model that can be found, and a certain bound on all the others."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from cavity._core.arrays import Indices, generator
+from cavity._core.errors import OutOfTime, TooLargeError
+from cavity._core.job import Job
+from cavity.bounded.clusters import Clusters
+from cavity.bounded.importance import Sampler
+from cavity.bounded.methods import MiniBuckets
+from cavity.bounded.minibuckets import MiniBucketBound
+from cavity.choosing.named import clusters_or_scheme
+from cavity.choosing.orders import Orders
+from cavity.choosing.request import Request
+from cavity.choosing.solvers import JunctionSolver
+from cavity.conditions import Conditions
+from cavity.junction.scheme import Scheme, Want
+from cavity.loopy.engine import Problem
+from cavity.passing.beliefs import Beliefs
+from cavity.passing.weights import log_prior
+from cavity.plan.cost import Cost
+from cavity.plan.graph import FactorGraph
+from cavity.result import Answer
+from cavity.search.rounds import Search
+
+# Shares of the time that is left: for planning, for a first search, and for each bound, with its sweeps.
+_PLANNING, _FIRST_SEARCH, _RUNGS = 0.1, 0.02, ((0.005, 12), (0.04, 24), (0.25, 12))
+# Between spins a bound seldom closes, and the search makes better use of the time.
+_SHARE_FOR_SPINS = 0.3
+# A sweep that maximises takes as long as this many plain ones.
+SWEEP_COST = 2.5
+_GREEDY = 1e6
+
+
+def bounds_and_states(
+    plan: Clusters, maximised: int, sweeps: int, job: Job, rng: np.random.Generator
+) -> Iterator[tuple[float, Indices]]:
+    """Ever lower mini-bucket bounds on the largest weight, each with the state that its messages point to."""
+    upper = math.inf
+    with suppress(OutOfTime):
+        bound = MiniBucketBound(plan, job, maximised)
+        for sweep, latest in enumerate(bound.upper_bounds(sweeps)):
+            if latest < upper:
+                sampler = Sampler(bound, rng, samples=8)
+                sampler.decode(_GREEDY)
+                yield (upper := latest), sampler.best_state
+            job.report("mini-buckets", sweep + 1, sweeps)
+            if job.out_of_time:
+                break
+
+
+class SearchSolver:
+    """By default a search, which mini-buckets give a start and a target. With `MiniBuckets`, those alone."""
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        conditions: Conditions,
+        request: Request,
+        cost: Cost | None = None,
+        order: Indices | None = None,
+    ) -> None:
+        self._request, self._job, self._rng = request, request.job, generator(0 if request.rng is None else request.rng)
+        self._problem = Problem(graph, conditions.beta, log_prior(graph, conditions), request.job)
+        self._orders = Orders(graph, conditions, request.job, order, np.ones(graph.size, dtype=np.bool_))
+        self.trust = Answer(guarantee="bounded", method="search", exact_cost=cost)
+        self.beliefs: Beliefs | None = None
+
+    def best_state(self) -> tuple[Indices, float]:
+        search = Search(self._problem, self._request.start(self._problem.graph), self._rng)
+        self.beliefs, self.trust = search.run.beliefs, replace(self.trust, residuals=search.run.residuals)
+        try:
+            method = self._request.method
+            if (
+                exact := self._named(search, method) if isinstance(method, MiniBuckets) else self._automatic(search)
+            ) is not None:
+                return exact
+        except KeyboardInterrupt:
+            self.trust = replace(self.trust, interrupted=True)
+        states, log_weight = search.best.copy(), search.log_weight
+        if search.proved:
+            self.trust = replace(self.trust, guarantee="exact", exact_cost=None)
+        self.trust = replace(self.trust, bounds=(log_weight, max(search.upper, log_weight)))
+        return states, log_weight
+
+    def _named(self, search: Search, method: MiniBuckets) -> tuple[Indices, float] | None:
+        plan = clusters_or_scheme(self._orders, self._request, method.ibound)
+        if isinstance(plan, Scheme):
+            return self._solve(plan, self._job)
+        self.trust = replace(self.trust, method="mini-buckets")
+        self._bound(search, plan, method.max_sweeps, self._job)
+        return None
+
+    def _automatic(self, search: Search) -> tuple[Indices, float] | None:
+        job, orders = self._job, self._orders
+        if not search.proved and orders.affordable(_PLANNING, search.seconds_left):
+            with suppress(OutOfTime, TooLargeError):
+                scheme = orders.search(_PLANNING / 4, Want.NOTHING) if self._request.anytime else None
+                search.improve(_FIRST_SEARCH)
+                if scheme is not None and not search.proved:
+                    with job.within(math.inf, job.report) as stage:
+                        return self._solve(scheme, stage)
+                for share, sweeps in _RUNGS:
+                    seconds = share * search.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0)
+                    if not search.proved and (plan := orders.clusters(seconds / sweeps / SWEEP_COST)) is not None:
+                        with job.within(math.inf if job.time_limit is None else 1.5 * seconds, job.report) as stage:
+                            self._bound(search, plan, sweeps, stage)
+        search.improve(1.0)
+        return None
+
+    def _bound(self, search: Search, plan: Clusters, sweeps: int, job: Job) -> None:
+        for upper, states in bounds_and_states(plan, len(plan.order), sweeps, job, self._rng):
+            search.learn(upper, [states])
+            if search.proved:
+                break
+
+    def _solve(self, scheme: Scheme, job: Job) -> tuple[Indices, float]:
+        solver = JunctionSolver(scheme, job)
+        found = solver.best_state()
+        self.trust, self.beliefs = solver.trust, None
+        return found

@@ -1,0 +1,18 @@
+"""The bounds on ln Z whose cost is linear in the model's size."""
+
+from itertools import islice, zip_longest
+
+from cavity.bounded.mean_field import mean_field_bounds
+from cavity.bounded.reweighted import reweighted_bounds
+from cavity.choosing.knowledge import Knowledge
+from cavity.loopy.engine import Problem
+
+
+def add_linear_bounds(known: Knowledge, problem: Problem, max_sweeps: int = 1000) -> None:
+    """Sweep both in turn, until they settle or the problem's job is out of time."""
+    uppers, lowers = reweighted_bounds(problem), mean_field_bounds(problem, known.solution.marginals)
+    for upper, lower in islice(zip_longest(uppers, lowers), max_sweeps):
+        known.bound("tree-reweighted", upper=known.upper if upper is None else upper)
+        known.bound("mean field", lower=known.lower if lower is None else lower)
+        if problem.job.out_of_time:
+            break

@@ -1,0 +1,129 @@
+"""Solvers for a method that the user has named: join graphs, mini-buckets, or the bounds in linear time."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from cavity._core.arrays import generator
+from cavity._core.errors import TooLargeError
+from cavity.bounded.clusters import LARGEST_CLUSTER, Clusters, Limit, partition
+from cavity.bounded.importance import Sampler
+from cavity.bounded.join_graph import ClusterSolution, JoinRun
+from cavity.bounded.mean_field import mean_field_bounds
+from cavity.bounded.methods import JoinGraph, MiniBuckets, TreeReweighted
+from cavity.bounded.minibuckets import MiniBucketBound
+from cavity.choosing.knowledge import Knowledge
+from cavity.choosing.linear_bounds import add_linear_bounds
+from cavity.choosing.orders import Orders
+from cavity.choosing.request import Request
+from cavity.choosing.solvers import JunctionSolver, LoopySolver, with_sampler
+from cavity.conditions import Conditions
+from cavity.junction.scheme import Scheme, Want
+from cavity.loopy.engine import Problem
+from cavity.loopy.method import BP
+from cavity.passing.beliefs import Beliefs
+from cavity.passing.solution import Solution
+from cavity.passing.weights import log_prior
+from cavity.plan.graph import FactorGraph
+from cavity.result import Answer
+
+# Many sweeps will use the order, so it is worth the search that this many exact runs would get.
+_SEARCH_EFFORT = 30
+
+
+def clusters_or_scheme(orders: Orders, request: Request, ibound: int) -> Clusters | Scheme:
+    """Clusters that split no bucket are a junction tree, which has a quicker engine."""
+    maximised = None if orders.late is None else orders.maximised
+    for effort in (1, _SEARCH_EFFORT):
+        orders.improve(0.1, effort)
+        if orders.cost is not None and orders.cost.width < ibound and not orders.cost.at_least:
+            scheme = Scheme(orders.problem, orders.order, request.want, maximised)
+            if scheme.fits(request.job.table_memory):
+                return scheme
+    plan = partition(orders.problem, orders.order, Limit(variables=min(ibound, Limit().variables)))
+    if plan.clusters["size"].max(initial=0) > LARGEST_CLUSTER:
+        raise TooLargeError(f"a cluster would have more than {LARGEST_CLUSTER} entries; use another method")
+    return plan
+
+
+class _EstimateSolver:
+    def __init__(self, graph: FactorGraph, conditions: Conditions, request: Request) -> None:
+        self._graph, self._conditions, self._request, self._job = graph, conditions, request, request.job
+        self.trust = Answer(guarantee="estimate", method="")
+        self.beliefs: Beliefs | None = None
+
+    def posterior(self) -> tuple[Solution, float]:
+        raise NotImplementedError
+
+    def log_z(self) -> float:
+        return self.posterior()[1]
+
+    def _concluded(self, known: Knowledge) -> tuple[Solution, float]:
+        solution, log_z, self.trust = known.conclude()
+        return with_sampler(solution, self._conditions), log_z
+
+    def _problem(self) -> Problem:
+        return Problem(self._graph, self._conditions.beta, log_prior(self._graph, self._conditions), self._job)
+
+
+class ReweightedSolver(_EstimateSolver):
+    def posterior(self) -> tuple[Solution, float]:
+        method = self._request.method
+        assert isinstance(method, TreeReweighted)
+        with self._job.within(self._job.seconds_left / 2, self._job.report) as stage:
+            solver = LoopySolver(self._graph, self._conditions, BP(), stage, self._request.start)
+            known = Knowledge(self._job, *solver.posterior(), solver.trust)
+        self.trust, self.beliefs = solver.trust, solver.beliefs
+        if solver.trust.guarantee == "exact":
+            return known.solution, known.log_z
+        add_linear_bounds(known, self._problem(), method.max_sweeps)
+        return self._concluded(known)
+
+
+class ClusterSolver(_EstimateSolver):
+    def posterior(self) -> tuple[Solution, float]:
+        method = self._request.method
+        assert isinstance(method, JoinGraph | MiniBuckets)
+        plan = clusters_or_scheme(Orders(self._graph, self._conditions, self._job), self._request, method.ibound)
+        if isinstance(plan, Scheme):
+            solver = JunctionSolver(replace(plan, want=Want.MARGINALS), self._job)
+            self.trust = solver.trust
+            return solver.posterior()
+        return self._concluded(self._join(plan, method) if isinstance(method, JoinGraph) else self._bound(plan, method))
+
+    def _join(self, plan: Clusters, method: JoinGraph) -> Knowledge:
+        run = JoinRun(plan, self._job, method.tol, method.max_sweeps)
+        solution = ClusterSolution(plan, run.marginals, run.log_z, self._job, method.tol, method.max_sweeps)
+        trust = Answer(
+            guarantee="estimate", method="join graph", converged=run.converged, residuals=np.array(run.changes)
+        )
+        return Knowledge(self._job, solution, run.log_z, trust)
+
+    def _bound(self, plan: Clusters, method: MiniBuckets) -> Knowledge:
+        job, bound, uppers = self._job, MiniBucketBound(plan, self._job), []
+        for upper in bound.upper_bounds(method.max_sweeps):
+            uppers.append(upper)
+            job.report("mini-buckets", len(uppers), method.max_sweeps)
+            if job.out_of_time:
+                break
+        sampler, marginals = (
+            Sampler(bound, generator(0 if self._request.rng is None else self._request.rng)),
+            bound.marginals(),
+        )
+        solution = ClusterSolution(plan, bound.passes.by_state(marginals), min(uppers), job, 1e-6, 100)
+        known = Knowledge(job, solution, min(uppers), Answer(guarantee="bounded", method="mini-buckets"))
+        sampler.decode(sharpness=3.0)
+        while sampler.count < method.samples and not (job.out_of_time and sampler.count):
+            sampler.draw()
+            job.report("importance sampling", min(sampler.count, method.samples), method.samples)
+        if sampler.count:
+            known.sampled(sampler.summary())
+        known.bound("mini-buckets", lower=sampler.lower_bound, upper=min(uppers))
+        for lower in bound.lower_bounds(1 if job.out_of_time else method.max_sweeps):
+            known.bound("mini-buckets", lower=lower)
+        for lower in islice(
+            mean_field_bounds(self._problem(), solution.marginals), 1 if job.out_of_time else 10 * method.max_sweeps
+        ):
+            known.bound("mean field", lower=lower)
+        return known

@@ -1,0 +1,111 @@
+"""The best elimination order so far for a wide model, and what can be built on it in a given time."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Indices
+from cavity._core.job import Job
+from cavity.bounded.clusters import Clusters, Limit, partition
+from cavity.bounded.passing import sweep_seconds
+from cavity.conditions import Conditions
+from cavity.junction.planning import PATIENT_SECONDS, cost_of, reduce_within
+from cavity.junction.problem import Reduced
+from cavity.junction.scheme import Scheme, Want
+from cavity.junction.tables import total_entries
+from cavity.plan.cost import Cost
+from cavity.plan.graph import FactorGraph
+from cavity.plan.ordering import SECONDS_PER_ENTRY
+
+# What planning clusters takes for each edge of the graph.
+_SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
+
+
+class Orders:
+    """`known` is an order to start from. The variables marked `maximised` come last."""
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        conditions: Conditions,
+        job: Job,
+        known: Indices | None = None,
+        maximised: Bools | None = None,
+    ) -> None:
+        self._graph, self._conditions, self._job, self._maximised = graph, conditions, job, maximised
+        self._best, self._seconds, self._searches = known, math.inf, 0
+        # With no known order, the first search is the one that an exact run would make.
+        self._fresh = known is None
+        self.cost: Cost | None = None
+
+    def affordable(self, share: float, seconds: float | None = None) -> bool:
+        """Whether even the smallest clusters can be planned in a share of the time, and fit the memory."""
+        edges, entries = int(self._graph.degrees.sum()) + self._graph.size, total_entries(self._graph)
+        needed = edges * _SECONDS_PER_EDGE + 10 * entries * SECONDS_PER_ENTRY
+        fits = edges * _BYTES_PER_EDGE + 64 * entries <= self._job.table_memory
+        return fits and needed <= share * (self._job.seconds_left if seconds is None else seconds)
+
+    @cached_property
+    def problem(self) -> Reduced:
+        return reduce_within(self._graph, self._conditions, PATIENT_SECONDS, self._job)
+
+    @cached_property
+    def late(self) -> Bools | None:
+        """`maximised`, with the carries of chained factors, which are functions of the other variables."""
+        if self._maximised is None:
+            return None
+        return np.append(self._maximised, np.full(len(self.problem.free) - self._graph.size, self._maximised.all()))
+
+    @property
+    def maximised(self) -> int:
+        return 0 if self.late is None else int(np.count_nonzero(self.late & self.problem.free))
+
+    @property
+    def order(self) -> Indices:
+        if self._best is None:
+            self.improve(0.02)
+        assert self._best is not None
+        return self._best
+
+    def search(self, share: float, want: Want) -> Scheme | None:
+        """Search for a share of the time left, and return an exact scheme if one fits the rest."""
+        if self._searches == 0 and self._best is not None and (scheme := self._scheme(want, 0.7)) is not None:
+            return scheme
+        self.improve(share)
+        return self._scheme(want, 1.0)
+
+    def clusters(self, seconds: float) -> Clusters | None:
+        """The largest clusters whose sweep should take no longer than this."""
+        best, low, high = None, 1, min(int(math.log2(max(seconds / SECONDS_PER_ENTRY, 2))), 26)
+        while low <= high and not self._job.out_of_time:
+            power = (low + high) // 2
+            plan = partition(self.problem, self.order, Limit(entries=1 << power))
+            if sweep_seconds(plan) <= seconds and plan.memory <= self._job.table_memory:
+                best, low = plan, high + 1 if plan.exact else power + 1
+            elif best is None and len(plan.clusters) * _SECONDS_PER_EDGE > 4 * seconds:
+                break
+            else:
+                high = power - 1
+        return best
+
+    def improve(self, share: float, effort: float = 1.0) -> None:
+        seconds, self._searches = min(self._job.seconds_left, PATIENT_SECONDS), self._searches + 1
+        with self._job.within(share * seconds if self._job.time_limit is not None else math.inf) as stage:
+            stage.search_seed, stage.runs = self._searches - self._fresh, effort
+            free, ordering = self.problem.order(
+                None if self.late is None or self.late.all() else self.late, seconds, stage
+            )
+        turns = ordering.turns if self.late is None else ordering.turns + len(free) * self.late[free]
+        if self._best is None or ordering.seconds.sum() < self._seconds:
+            self._best, self._seconds = free[np.argsort(turns, kind="stable")], float(ordering.seconds.sum())
+            self.cost = cost_of(ordering, self.problem.domains.counts[free])
+
+    def _scheme(self, want: Want, share: float) -> Scheme | None:
+        job, seconds = self._job, share * self._job.seconds_left / self._job.runs
+        if self._searches and self._seconds > seconds:
+            return None
+        scheme = Scheme(self.problem, self.order, want, None if self.late is None else self.maximised)
+        self._seconds = min(self._seconds, scheme.seconds)
+        fitted = scheme.within(job.table_memory, seconds)
+        return fitted and (fitted if job.spread is None else fitted.shared_among(job.spread.workers))

@@ -16,7 +16,7 @@ import pytest
 import cavity as cv
 
 # Too little for a junction tree on the models here, so the ladder must do the work.
-NARROW = "4MB"
+NARROW = "12MB"
 
 
 def glass(rng, side=18, **options):

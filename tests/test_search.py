@@ -96,7 +96,7 @@ def test_a_frustrated_optimum_is_not_claimed_and_a_seed_fixes_it(rng):
     edges = cv.graphs.random_regular(400, 5, rng=rng)
     glass = cv.ising(edges, rng.choice([-1, 1], len(edges)))
     one, again, other = (cv.most_probable(glass, rng=seed, threads=n) for seed, n in ((1, 1), (1, 3), (2, 1)))
-    assert (one.guarantee, one.method, one.upper_bound) == ("estimate", "search", math.inf)
+    assert (one.guarantee, one.method, one.log_weight < one.upper_bound <= len(edges)) == ("bounded", "search", True)
     assert one.log_weight == glass.log_weight(one.states) > cv.most_probable(glass, method=cv.BP()).log_weight
     assert one.states.tolist() == again.states.tolist() != other.states.tolist()
     assert cv.most_probable(glass, time_limit=0).log_weight > 0

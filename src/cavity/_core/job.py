@@ -60,7 +60,7 @@ class Job:
         # How many single runs an elimination order will stand for, as in a sweep over temperatures.
         # Workers that share a run make it a fraction.
         self.runs = 1.0 if spread is None else 1 / spread.workers
-        self.strict, self.search_seed = False, 0
+        self.strict = False
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:

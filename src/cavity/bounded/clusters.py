@@ -18,6 +18,8 @@ CLUSTER = np.dtype([(name, np.int64) for name in ("scope", "axes", "size", "firs
 _FAN_IN, _WINDOW = 48, 256
 # Kernels index within a table in 32 bits.
 LARGEST_CLUSTER = 2**30
+# A batch of importance samples has up to this many, and this many numbers for all their states.
+BATCH_SAMPLES, BATCH_NUMBERS = 128, 1 << 19
 
 
 class Limit(NamedTuple):
@@ -83,7 +85,8 @@ class Clusters:
     @cached_property
     def memory(self) -> int:
         factors, messages = (int(part.sum()) for part in np.split(self.tables["size"], [self.factors]))
-        return 16 * messages + 40 * factors + 1500 * len(self.clusters) + 200 * self.factors + 1_000_000
+        sampling = 8 * min(BATCH_SAMPLES * 3 * int(self.counts.sum()), 3 * BATCH_NUMBERS)
+        return 16 * messages + 40 * factors + 1500 * len(self.clusters) + 200 * self.factors + sampling + 600_000
 
     @cached_property
     def trees(self) -> tuple[Ints, Bools]:

@@ -15,14 +15,13 @@ from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import ranges
 from cavity._core.vectors import Vector, Width, convert, exp, filled, load, log, maximum, rows, select, store, take
 from cavity._core.vectors import total as total_of
+from cavity.bounded.clusters import BATCH_NUMBERS, BATCH_SAMPLES
 from cavity.bounded.minibuckets import MiniBucketBound
 from cavity.bounded.program import SHIFT
 from cavity.passing.solution import Sampling
 
 _LANES = 8
 _WIDTH = Width(_LANES)
-# A batch has up to this many samples, and this many numbers for all its states.
-_MOST_SAMPLES, _BATCH = 256, 1 << 20
 
 
 class _Proposal(NamedTuple):
@@ -55,7 +54,7 @@ class _Draws(NamedTuple):
 class Sampler:
     """Independent components keep their own weights, whose errors would otherwise multiply."""
 
-    def __init__(self, bound: MiniBucketBound, rng: np.random.Generator, samples: int = _MOST_SAMPLES) -> None:
+    def __init__(self, bound: MiniBucketBound, rng: np.random.Generator, samples: int = BATCH_SAMPLES) -> None:
         plan, passes, self._rng = bound.plan, bound.passes, rng
         self._passes, self._rounding, (lasts, whole) = passes, bound.rounding, plan.trees
         groups = np.unique(np.where(whole[lasts], -1, lasts), return_inverse=True)[1]
@@ -75,7 +74,7 @@ class Sampler:
             passes.state_starts,
         )
         states, count = int(passes.state_starts[-1]), int(groups.max(initial=0)) + 1
-        self.batch = int(np.clip(_BATCH // max(states, 1), _LANES, samples)) // _LANES * _LANES
+        self.batch = int(np.clip(BATCH_NUMBERS // max(states, 1), _LANES, samples)) // _LANES * _LANES
         self._group_of_state, vectors = np.repeat(groups, plan.counts), self.batch // _LANES
         uniforms, shares, log_weights, log_masses = (
             rows(n * vectors, _WIDTH) for n in (len(groups), states, count, count)

@@ -1,5 +1,6 @@
 """The best ln Z and marginals that a time limit buys, on a model that may be too wide to solve within it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -32,12 +33,14 @@ from cavity.passing.solution import Solution
 from cavity.passing.weights import log_prior
 from cavity.plan.cost import Cost
 from cavity.plan.graph import FactorGraph
+from cavity.plan.ordering import SECONDS_PER_ENTRY
 from cavity.result import Answer
 from cavity.search.landscape import survey
 from cavity.search.subgraphs import narrow
 
 # Each is a share of the time that is left when its stage begins.
 _FIRST_BP, _MORE_BP, _BP_ALONE, _LINEAR_BOUNDS, _ORDER_SEARCH = 0.03, 0.15, 0.6, 0.04, 0.06
+_CONDITIONING = 0.25
 _RUNGS = (0.01, 0.07, 0.75)
 # A rung's clusters are as large as lets it make this many sweeps, about half in the join graph.
 _SWEEPS, _MOST_SWEEPS, _TOLERANCE = 14, 200, 1e-5
@@ -119,7 +122,7 @@ class AnytimeSolver:
 
     def _climb(self, known: Knowledge) -> bool:
         """Go through the rungs, and say whether the answer became exact."""
-        sampler, entries = None, 0
+        sampler, entries, memory = None, 0, 0
         for number, share in enumerate(_RUNGS):
             if number and self._try_exact(known):
                 return True
@@ -127,15 +130,14 @@ class AnytimeSolver:
                 plan = self._orders.clusters(stage.seconds_left / _SWEEPS / self._slowness)
                 if plan is not None and plan.entries > entries:
                     # Two rungs' tables would not fit in the memory together.
-                    entries, sampler = plan.entries, None
+                    entries, memory, sampler = plan.entries, plan.memory, None
                     self._join(known, plan, stage)
                     sampler = self._bound(known, plan, stage)
                     self._sample(known, sampler, 0.03 * stage.seconds_left)
         if sampler is not None:
-            self._sample(known, sampler, 0.7 * self._job.seconds_left)
-            state, sampler = sampler.best_state, None
-            with self._stage(known, 0.9) as stage:
-                self._condition(known, state, stage)
+            with self._stage(known, _CONDITIONING) as stage:
+                self._condition(known, sampler.best_state, stage.table_memory - memory, stage)
+            self._sample(known, sampler, 0.97 * self._job.seconds_left)
         return False
 
     def _join(self, known: Knowledge, plan: Clusters, job: Job) -> None:
@@ -183,11 +185,12 @@ class AnytimeSolver:
             if sampler.count:
                 known.sampled(sampler.summary())
 
-    def _condition(self, known: Knowledge, state: Indices, job: Job) -> None:
+    def _condition(self, known: Knowledge, state: Indices, memory: float, job: Job) -> None:
         """Hold a few variables in a likely state, and sum over all the others exactly: a part of Z."""
+        job.check_time()
         graph, conditions, order = self._graph, self._conditions, self._orders.order
         land = survey(Problem(graph, conditions.beta, log_prior(graph, conditions), job))
-        for power in range(26, 3, -1):
+        for power in range(min(int(math.log2(job.seconds_left / SECONDS_PER_ENTRY + 16)) - 3, 26), 1, -1):
             job.check_time()
             held = np.setdiff1d(
                 order[order < graph.size],
@@ -196,7 +199,7 @@ class AnytimeSolver:
             with suppress(Impossible):
                 problem = reduce_problem(graph, conditions.observing(held, state[held]))
                 scheme = Scheme(problem, order[problem.free[order]], Want.NOTHING)
-                if scheme.seconds > job.seconds_left or not scheme.fits(job.table_memory):
+                if scheme.seconds > job.seconds_left or not scheme.fits(memory):
                     continue
                 log_z = add_up(scheme, job).log_z
                 known.bound("conditioning", lower=log_z - 1e-12 * (abs(log_z) + len(order)))

@@ -85,6 +85,8 @@ class SearchSolver:
         states, log_weight = search.best.copy(), search.log_weight
         if search.proved:
             self.trust = replace(self.trust, guarantee="exact", exact_cost=None)
+        elif log_weight == -math.inf:
+            self.trust = replace(self.trust, guarantee="estimate")
         self.trust = replace(self.trust, bounds=(log_weight, max(search.upper, log_weight)))
         return states, log_weight
 
@@ -107,7 +109,11 @@ class SearchSolver:
                         return self._solve(scheme, stage)
                 for share, sweeps in _RUNGS:
                     seconds = share * search.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0)
-                    if not search.proved and (plan := orders.clusters(seconds / sweeps / SWEEP_COST)) is not None:
+                    plan = None if search.proved else orders.clusters(seconds / sweeps / SWEEP_COST)
+                    # On a large model, one sweep is still worth having.
+                    if plan is None and not search.proved and share == _RUNGS[-1][0]:
+                        plan, sweeps = orders.clusters(seconds / SWEEP_COST), 1
+                    if plan is not None:
                         with job.within(math.inf if job.time_limit is None else 1.5 * seconds, job.report) as stage:
                             self._bound(search, plan, sweeps, stage)
         search.improve(1.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cavity._core.arrays import generator
 from cavity._core.errors import TooLargeError
-from cavity.bounded.clusters import LARGEST_CLUSTER, Clusters, Limit, partition
+from cavity.bounded.clusters import LARGEST_CLUSTER, Clusters, Limit
 from cavity.bounded.importance import Sampler
 from cavity.bounded.join_graph import ClusterSolution, JoinRun
 from cavity.bounded.mean_field import mean_field_bounds
@@ -41,7 +41,7 @@ def clusters_or_scheme(orders: Orders, request: Request, ibound: int) -> Cluster
             scheme = Scheme(orders.problem, orders.order, request.want, maximised)
             if scheme.fits(request.job.table_memory):
                 return scheme
-    plan = partition(orders.problem, orders.order, Limit(variables=min(ibound, Limit().variables)))
+    plan = orders.limited(Limit(variables=min(ibound, Limit().variables)))
     if plan.clusters["size"].max(initial=0) > LARGEST_CLUSTER:
         raise TooLargeError(f"a cluster would have more than {LARGEST_CLUSTER} entries; use another method")
     return plan

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from cavity.junction.scheme import Scheme, Want
 from cavity.junction.tables import total_entries
 from cavity.plan.cost import Cost
 from cavity.plan.graph import FactorGraph
-from cavity.plan.ordering import SECONDS_PER_ENTRY
+from cavity.plan.ordering import SECONDS_PER_ENTRY, Ordering
 
 # What planning clusters takes for each edge of the graph.
 _SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
@@ -76,30 +77,48 @@ class Orders:
         return self._scheme(want, 1.0)
 
     def clusters(self, seconds: float) -> Clusters | None:
-        """The largest clusters whose sweep should take no longer than this."""
+        """The largest clusters whose sweep should take no longer than this, on the order that splits fewer buckets."""
+        plans = (self._largest(order, seconds) for order in (self.order, self._greedy_order))
+        return min(filter(None, plans), key=lambda plan: len(plan.clusters), default=None)
+
+    def limited(self, limit: Limit) -> Clusters:
+        plans = (partition(self.problem, order, limit) for order in (self.order, self._greedy_order))
+        return min(plans, key=lambda plan: len(plan.clusters))
+
+    def improve(self, share: float, effort: float = 1.0) -> None:
+        self._searches += 1
+        order, ordering = self._search(share, effort, seed=self._searches - self._fresh)
+        if self._best is None or ordering.seconds.sum() < self._seconds:
+            self._best, self._seconds = order, float(ordering.seconds.sum())
+            self.cost = cost_of(ordering, self.problem.domains.counts[self.problem.free])
+
+    @cached_property
+    def _greedy_order(self) -> Indices:
+        """A sweep across a grid is the cheapest exact order, but all its buckets are large. Most of these are small."""
+        return self._search(0.01, 1.0, sweeps=False)[0]
+
+    def _search(self, share: float, effort: float, **options: Any) -> tuple[Indices, Ordering]:
+        seconds, late = min(self._job.seconds_left, PATIENT_SECONDS), self.late
+        with self._job.within(math.inf if self._job.time_limit is None else 0.1 * seconds) as stage:
+            stage.runs, stage.search_seconds = effort, share * max(min(seconds, 60.0), 0.0)
+            free, ordering = self.problem.order(None if late is None or late.all() else late, seconds, stage, **options)
+        turns = ordering.turns if late is None else ordering.turns + len(free) * late[free]
+        return free[np.argsort(turns, kind="stable")], ordering
+
+    def _largest(self, order: Indices, seconds: float) -> Clusters | None:
         best, low, high = None, 1, min(int(math.log2(max(seconds / SECONDS_PER_ENTRY, 2))), 26)
+        # BP's messages and the model's own tables stay in memory beside the clusters.
+        memory = 0.9 * self._job.table_memory - 100 * total_entries(self._graph)
         while low <= high and not self._job.out_of_time:
             power = (low + high) // 2
-            plan = partition(self.problem, self.order, Limit(entries=1 << power))
-            if sweep_seconds(plan) <= seconds and plan.memory <= self._job.table_memory:
+            plan = partition(self.problem, order, Limit(entries=1 << power))
+            if sweep_seconds(plan) <= seconds and plan.memory <= memory:
                 best, low = plan, high + 1 if plan.exact else power + 1
             elif best is None and len(plan.clusters) * _SECONDS_PER_EDGE > 4 * seconds:
                 break
             else:
                 high = power - 1
         return best
-
-    def improve(self, share: float, effort: float = 1.0) -> None:
-        seconds, self._searches = min(self._job.seconds_left, PATIENT_SECONDS), self._searches + 1
-        with self._job.within(share * seconds if self._job.time_limit is not None else math.inf) as stage:
-            stage.search_seed, stage.runs = self._searches - self._fresh, effort
-            free, ordering = self.problem.order(
-                None if self.late is None or self.late.all() else self.late, seconds, stage
-            )
-        turns = ordering.turns if self.late is None else ordering.turns + len(free) * self.late[free]
-        if self._best is None or ordering.seconds.sum() < self._seconds:
-            self._best, self._seconds = free[np.argsort(turns, kind="stable")], float(ordering.seconds.sum())
-            self.cost = cost_of(ordering, self.problem.domains.counts[free])
 
     def _scheme(self, want: Want, share: float) -> Scheme | None:
         job, seconds = self._job, share * self._job.seconds_left / self._job.runs

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Reduced:
         shape = self.graph.cardinalities[scopes[0]]
         return replace(self, probes=flatten([(scopes, np.zeros((len(scopes), *shape)))]))
 
-    def order(self, late: Bools | None, seconds: float, job: Job) -> tuple[Indices, Ordering]:
+    def order(self, late: Bools | None, seconds: float, job: Job, **options: Any) -> tuple[Indices, Ordering]:
         """Search for an order of the free variables. Returns them, and the result by their position in that list."""
         free = np.flatnonzero(self.free).astype(np.int32)
         tables, members = self.incidence
@@ -58,7 +59,7 @@ class Reduced:
         starts = np.append(0, np.cumsum(np.bincount(tables[kept])))
         renumbered = (np.cumsum(self.free, dtype=np.int32) - 1)[members[kept]]
         last = np.zeros(len(free), dtype=np.bool_) if late is None else late[free]
-        return free, search_order(starts, renumbered, self.domains.counts[free], last, seconds, job)
+        return free, search_order(starts, renumbered, self.domains.counts[free], last, seconds, job, **options)
 
 
 def reduce_problem(graph: FactorGraph, conditions: Conditions, *, pruned: bool = True) -> Reduced:

@@ -48,13 +48,23 @@ class Ordering:
         return self.costs * SECONDS_PER_ENTRY + SECONDS_PER_VARIABLE
 
 
-def search_order(starts: Ints, members: Indices, counts: Ints, late: Bools, seconds: float, job: Job) -> Ordering:
+def search_order(
+    starts: Ints,
+    members: Indices,
+    counts: Ints,
+    late: Bools,
+    seconds: float,
+    job: Job,
+    *,
+    seed: int = 0,
+    sweeps: bool = True,
+) -> Ordering:
     """Order the variables of some scopes, with the `late` ones last. `seconds` is the longest run of any use.
 
-    Greedy orders by fill alternate with sweeps across the graph. On a grid, fill alone starts many fronts that meet
+    Greedy orders by fill alternate with `sweeps` across the graph. On a grid, fill alone starts many fronts that meet
     in tables a thousand times too large. Each component keeps the best order that any trial gave it.
     """
-    size, rng = len(counts), np.random.default_rng(job.search_seed)
+    size, rng = len(counts), np.random.default_rng(seed)
     search = _Search(starts, members, counts, late, job)
     best = search.trial(np.full(size, np.finfo(float).max), 0.0, 1.0, averaging=True, by_size=0.05)
     totals = np.bincount(best.components, best.costs, size)
@@ -69,7 +79,7 @@ def search_order(starts: Ints, members: Indices, counts: Ints, late: Bools, seco
         ):
             break
         jitter = np.exp(rng.choice([0.05, 0.15, 0.4]) * rng.standard_normal(size))
-        bias = search.sweep_bias(rng, strict=number == 0) if number % 4 == 0 else 0.0
+        bias = search.sweep_bias(rng, strict=number == 0) if sweeps and number % 4 == 0 else 0.0
         allowances = np.minimum(totals, np.finfo(float).max)
         tried = search.trial(allowances, bias, jitter, averaging=rng.random() < 0.6, by_size=rng.choice([0.01, 0.3, 3]))
         tried_totals = np.bincount(tried.components, tried.costs, size)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import cavity as cv
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -41,3 +43,18 @@ def test_commands_in_the_docs_print_what_is_shown(command, shown, tmp_path):
     done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     pattern = ".*".join(map(re.escape, shown.strip().split("...")))
     assert re.fullmatch(pattern, (done.stdout + done.stderr).strip(), re.DOTALL), done.stdout + done.stderr
+
+
+def test_the_reference_names_everything_public():
+    main, _, of_codes = (ROOT / "docs/api.md").read_text().partition("## `cavity.codes`")
+    assert [name for name in cv.__all__ if f"`{name}" not in main] == ["codes"]
+    assert [name for name in cv.codes.__all__ if f"`{name}" not in of_codes] == []
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / (target or page.name)
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE) if anchor else []
+            assert path.exists(), (page.name, target)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], anchor

@@ -17,7 +17,7 @@ from cavity.codes.bits import Bits, Rows, Singles, as_frames, bit_array, llr_arr
 from cavity.codes.checks import LANES, Rule
 from cavity.codes.code import Code, probabilities
 from cavity.codes.gf2 import Elimination, eliminate
-from cavity.codes.lanes import (
+from cavity.codes.pipeline import (
     SAW_NAN,
     TAKEN,
     Batch,

@@ -55,7 +55,7 @@ def test_marginal_map_conditions_only_on_the_variables_asked():
     best = cv.most_probable(model, over=over, memory=whole / 2, threads=1)
     assert best.log_weight == pytest.approx(truth.log_z + np.log(truth.joint(over).max()))
     with pytest.raises(cv.TooLargeError):
-        cv.most_probable(model, over=[3], memory=whole / 8, threads=1)
+        cv.most_probable(model, over=[3], memory=whole / 8, threads=1, method=cv.Exact())
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -192,7 +192,7 @@ def test_marginal_map_with_nothing_left_to_choose_is_ln_z_or_a_refusal(over, rng
     log_z = cv.infer(model, evidence={0: 0}).log_z
     assert cv.most_probable(model, over=over, evidence={0: 0}).log_weight == pytest.approx(log_z)
     with pytest.raises(cv.TooLargeError, match="conditioning"):
-        cv.most_probable(model, over=over, evidence={0: 0}, memory=cv.prepare(model).memory / 3)
+        cv.most_probable(model, over=over, evidence={0: 0}, memory=cv.prepare(model).memory / 3, method=cv.Exact())
 
 
 def test_threads_do_not_change_the_plan_under_a_memory_limit(rng):

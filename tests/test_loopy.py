@@ -228,8 +228,7 @@ def test_joints_and_correlations_on_loops_are_close_when_couplings_are_weak(rng)
     for asked in ([], [3], [1, 0], [0, 5], [10, 0, 2]):
         assert_allclose(post.joint(asked), truth.joint(asked), atol=2e-3)
     assert_allclose(post.correlation(0, range(16)), [truth.correlation(0, j) for j in range(16)], atol=0.02)
-    with pytest.raises(cv.TooLargeError, match="exact samples"):
-        post.sample(1)
+    assert post.sample(1, rng=0).guarantee == "estimate"
 
 
 def test_max_product_breaks_ties_consistently_and_keeps_hard_constraints():

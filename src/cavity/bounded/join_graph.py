@@ -12,7 +12,7 @@ from cavity.bounded.passing import ClusterPasses
 from cavity.factors.mass import expectation
 from cavity.junction.problem import Reduced, reduce_problem
 from cavity.passing.beliefs import mean_energy
-from cavity.passing.solution import ClampingSolution
+from cavity.passing.solution import ProbingSolution
 
 # The step of the updates shrinks whenever this many sweeps fail to bring the change down.
 _PATIENCE, _SMALLEST_STEP = 3, 0.2
@@ -46,7 +46,7 @@ class JoinRun:
         self.marginals, self.converged = passes.by_state(beliefs), self.changes[-1] <= max(tol, 1e-13)
 
 
-class ClusterSolution(ClampingSolution):
+class ClusterSolution(ProbingSolution):
     """Given marginals and ln Z. Other questions run the join graph on the same clusters, as a junction tree does."""
 
     def __init__(self, plan: Clusters, marginals: Floats, log_z: float, job: Job, tol: float, max_sweeps: int) -> None:
@@ -59,14 +59,6 @@ class ClusterSolution(ClampingSolution):
         return energy, self._log_z + conditions.beta * energy + mean_energy(
             self.graph, conditions.likelihoods, self.marginals
         )
-
-    def joint(self, variables: list[int]) -> Floats:
-        if len(variables) < 2:
-            return self.marginal(variables[0]).copy() if variables else np.ones(())
-        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
-
-    def group_beliefs(self, group: int, rows: Ints) -> Floats:
-        return self._joints(self.graph.groups[group].scopes[rows])
 
     def clamped(self, i: int, state: int) -> "ClusterSolution | None":
         with Job(**self._limits) as job:
@@ -83,14 +75,10 @@ class ClusterSolution(ClampingSolution):
         local = mean_energy(self.graph, self.graph.local, self.marginals)
         return local - float(expectation(beliefs, self._problem.factors.logs[origins]))
 
-    def _joints(self, scopes: Indices) -> Floats:
-        shape = (len(scopes), *self.graph.cardinalities[scopes[0]].tolist())
-        Job(**self._limits).reserve(
-            64 * np.prod(shape, dtype=float), "these joint marginals", "ask for fewer variables"
-        )
-        joints = np.zeros(shape)
-        origins, beliefs = self._beliefs(self._problem.probing(scopes))
-        joints.reshape(-1)[origins] = beliefs
+    def probed(self, scopes: Indices) -> Floats:
+        problem = self._problem.probing(scopes)
+        joints, (origins, beliefs) = np.zeros(len(problem.probes.logs)), self._beliefs(problem)
+        joints[origins] = beliefs
         return joints
 
     def _beliefs(self, problem: Reduced) -> tuple[Ints, Floats]:

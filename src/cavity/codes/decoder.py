@@ -17,6 +17,8 @@ from cavity.codes.bits import Bits, Rows, Singles, as_frames, bit_array, llr_arr
 from cavity.codes.checks import LANES, Rule
 from cavity.codes.code import Code, probabilities
 from cavity.codes.gf2 import Elimination, eliminate
+from cavity.codes.methods import OSD, Method, MinSum, Relay, SumProduct
+from cavity.codes.osd import OrderedStatistics
 from cavity.codes.pipeline import (
     SAW_NAN,
     TAKEN,
@@ -28,8 +30,6 @@ from cavity.codes.pipeline import (
     run_lanes,
     workspace_bytes,
 )
-from cavity.codes.methods import OSD, Method, MinSum, Relay, SumProduct
-from cavity.codes.osd import OrderedStatistics
 
 # One call of the kernel updates about this many edges of all lanes: some tens of milliseconds.
 _EDGES_IN_A_CALL = 1 << 22

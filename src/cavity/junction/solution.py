@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices
 from cavity._core.errors import Impossible
 from cavity._core.job import Job
 from cavity.factors.mass import normalised_logs
@@ -16,10 +16,10 @@ from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import draw
 from cavity.junction.sums import Sums, add_up
 from cavity.passing.beliefs import mean_energy
-from cavity.passing.solution import ClampingSolution
+from cavity.passing.solution import ProbingSolution
 
 
-class JunctionSolution(ClampingSolution):
+class JunctionSolution(ProbingSolution):
     def __init__(self, scheme: Scheme, job: Job) -> None:
         self.graph, self._scheme, self._limits = scheme.problem.graph, scheme, job.limits
         sums = add_up(scheme, job)
@@ -28,14 +28,6 @@ class JunctionSolution(ClampingSolution):
 
     def energy_and_entropy(self) -> tuple[float, float]:
         return self._thermodynamics
-
-    def joint(self, variables: list[int]) -> Floats:
-        if len(variables) < 2:
-            return self.marginal(variables[0]).copy() if variables else np.ones(())
-        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
-
-    def group_beliefs(self, group: int, rows: Ints) -> Floats:
-        return self._joints(self.graph.groups[group].scopes[rows])
 
     def clamped(self, i: int, state: int) -> "JunctionSolution | None":
         with Job(**self._limits) as job:
@@ -60,12 +52,8 @@ class JunctionSolution(ClampingSolution):
         sums = self._again(self._scheme.problem, Want.THERMODYNAMICS)
         return sums.energy + mean_energy(self.graph, self.graph.local, self.marginals), sums.entropy
 
-    def _joints(self, scopes: Indices) -> Floats:
-        shape = (len(scopes), *self.graph.cardinalities[scopes[0]].tolist())
-        Job(**self._limits).reserve(
-            64 * np.prod(shape, dtype=float), "these joint marginals", "ask for fewer variables"
-        )
-        return self._again(self._scheme.problem.probing(scopes), Want.PROBES).probes.reshape(shape)
+    def probed(self, scopes: Indices) -> Floats:
+        return self._again(self._scheme.problem.probing(scopes), Want.PROBES).probes
 
     def _again(self, problem: Reduced, want: Want) -> Sums:
         with Job(**self._limits) as job:

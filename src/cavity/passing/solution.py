@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -141,6 +141,31 @@ class ClampingSolution(WholeSolution):
         if not joints.any():
             raise proved_impossible()
         return spin_correlation(joints)
+
+
+class ProbingSolution(ClampingSolution):
+    """A joint is the belief of an extra factor of ones, found by solving again."""
+
+    _limits: dict[str, Any]
+
+    @abstractmethod
+    def probed(self, scopes: Indices) -> Floats:
+        """The beliefs of such factors on (m, k) scopes of one shape, end to end."""
+
+    def joint(self, variables: list[int]) -> Floats:
+        if len(variables) < 2:
+            return self.marginal(variables[0]).copy() if variables else np.ones(())
+        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
+
+    def group_beliefs(self, group: int, rows: Ints) -> Floats:
+        return self._joints(self.graph.groups[group].scopes[rows])
+
+    def _joints(self, scopes: Indices) -> Floats:
+        shape = (len(scopes), *self.graph.cardinalities[scopes[0]].tolist())
+        Job(**self._limits).reserve(
+            64 * np.prod(shape, dtype=float), "these joint marginals", "ask for fewer variables"
+        )
+        return self.probed(scopes).reshape(shape)
 
 
 def by_spin(answer: Callable[[int, Indices], Floats], first: Indices, second: Indices) -> Floats:

@@ -56,10 +56,7 @@ def main():
     table, log = Table("Work", "cavity", "Beside", "Ratio", "Target", box=box.MARKDOWN), Console(stderr=True)
     for part in parts:
         log.print(f"{part}...")
-        if (
-            part in ("uai", "networks", "markov", "rows", "reading", "optima", "gset")
-            and not against_peers.UAI.is_dir()
-        ):
+        if part not in WITHOUT_DATA and not against_peers.UAI.is_dir():
             log.print("skipped: ../shared/data is not there")
             continue
         for row in PARTS[part]():

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -54,7 +55,7 @@ def test_tiny_limits_give_a_labelled_answer(rng, limits):
     assert post.log_z_bounds[0] <= log_z <= post.log_z_bounds[1]
     assert np.isfinite([post.log_z, *post.marginals.flat]).all()
     assert found.log_weight <= best + 1e-9 <= found.upper_bound + 2e-9
-    assert cv.most_probable(model, over=range(0, 324, 5), **limits).upper_bound >= best
+    assert best <= cv.most_probable(model, over=range(0, 324, 5), **limits).upper_bound < math.inf
     with pytest.raises(cv.TooLargeError, match="limit is 1 kB"):
         cv.infer(model, time_limit=1, memory="1kB")
 
@@ -141,3 +142,23 @@ def test_one_exact_job_on_a_dask_cluster(rng):
         there = cv.infer(model, executor=client, progress=lambda stage, *_: stages.add(stage))
     assert ("slices" in stages, there.guarantee, there.log_z) == (True, "exact", pytest.approx(here.log_z, rel=1e-13))
     assert there.marginals.flat == pytest.approx(here.marginals.flat)
+
+
+def test_a_huge_penalty_proves_nothing(rng):
+    model = glass(rng, side=12)
+    model = cv.Model([2] * 144, [*model.factors, cv.Table([0, 1], log_values=[[0, -1e12], [0, 0]])])
+    found = cv.most_probable(model, method=cv.MiniBuckets(ibound=3))
+    assert (found.guarantee, found.upper_bound >= cv.most_probable(model).log_weight) == ("bounded", True)
+
+
+@pytest.mark.parametrize("question", [cv.infer, cv.most_probable])
+def test_planning_keeps_to_the_memory_limit(rng, question):
+    checks = cv.Parity([rng.choice(1000, 200, replace=False) for _ in range(100)])
+    model = cv.Model([2] * 1000, [checks, cv.Ising(np.arange(1000)[:, None], 3 + rng.normal(size=1000))])
+    question(model, time_limit=0.2, memory="10MB")
+    tracemalloc.start()
+    try:
+        question(model, time_limit=0.2, memory="10MB")
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()

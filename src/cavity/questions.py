@@ -51,12 +51,14 @@ def infer(
 
     evidence     {variable: state}
     likelihoods  {variable: a weight for each state}, or an (n, q) array. β does not temper them.
-    method       `Exact()` or `BP(...)`. By default, exact wherever that takes under about half a minute.
+    method       `Exact()`, `BP()`, `JoinGraph()`, `MiniBuckets()` or `TreeReweighted()`. By default, exact wherever
+                 that takes under about half a minute, and else BP.
     warm_start   an earlier result on the same graph, whose messages BP starts from
-    time_limit   seconds: the most that an exact answer may be predicted to take, and when BP stops
+    time_limit   seconds. With no method, the best answer in that time, with certain bounds on ln Z.
     memory       bytes, or a size such as "8GB"; exact inference trades time to stay within it
-    threads      by default all usable cores. The answer does not depend on it.
-    rng          the default source of randomness for `sample`
+    threads      by default all usable cores. Without a time limit, the answer does not depend on it.
+    executor     a Dask client, a scheduler's address or any executor, for the slices of an exact job
+    rng          the source of randomness for sampling, and the default for `sample`
     progress     called as progress(stage, done, total)
 
     Raises `ContradictionError` where message passing proves that no state has positive weight.
@@ -141,8 +143,8 @@ def most_probable(
 ) -> BestState:
     """Return the state of largest weight, the ground state of a spin model. The options are those of `infer`.
 
-    With `over`, only those variables are chosen and the others are summed out (marginal MAP), which must be exact.
-    Otherwise, on a model too wide for that, it is the best state that a search finds, with its true weight.
+    With `over`, only those variables are chosen and the others are summed out (marginal MAP).
+    On a model too wide to solve, it is the best state that a search finds, with its weight and an upper bound.
     The search uses all of `time_limit` unless it proves a state best. Without one it does a few seconds' work at most,
     and the answer depends only on `rng`.
 
@@ -258,12 +260,9 @@ def _marginal_map(
         except TooLargeError:
             if request.method is not None:
                 raise
-    job = request.job
-    with Job(
-        **job.limits,
-        time_limit=DEFAULT_SECONDS if job.time_limit is None else max(job.seconds_left, 0),
-        progress=job.report,
-    ) as own:
+    job, seconds = request.job, DEFAULT_SECONDS if request.method is None else None
+    seconds = seconds if job.time_limit is None else max(job.seconds_left, 0)
+    with Job(**job.limits, time_limit=seconds, progress=job.report, spread=job.spread) as own:
         search = MarginalMap(graph, conditions, np.array(positions, dtype=np.int64), replace(request, job=own))
         trust = search.solve()
     found: dict[str, Any] = {"positions": positions, "states": search.states, "log_weight": search.log_weight}

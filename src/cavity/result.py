@@ -106,7 +106,7 @@ class Answer:
         return plot_convergence(self, ax=ax)
 
     def _between(self, lower: float, upper: float) -> str:
-        return f" in [{lower:.7g}, {upper:.7g}]" if self.guarantee != "exact" and upper < math.inf else ""
+        return f" in [{lower:.10g}, {upper:.10g}]" if self.guarantee != "exact" and upper < math.inf else ""
 
     def _describe(self, headline: str) -> str:
         trust = self.guarantee if self.converged else f"NOT CONVERGED after {self.sweeps} sweeps"

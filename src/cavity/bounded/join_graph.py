@@ -50,13 +50,13 @@ class ClusterSolution(ProbingSolution):
     """Given marginals and ln Z. Other questions run the join graph on the same clusters, as a junction tree does."""
 
     def __init__(self, plan: Clusters, marginals: Floats, log_z: float, job: Job, tol: float, max_sweeps: int) -> None:
-        self.graph, self.marginals, self._log_z = plan.problem.graph, marginals, log_z
+        self.graph, self.marginals, self.log_z = plan.problem.graph, marginals, log_z
         self._problem, self._order, self._limit = plan.problem, plan.order, plan.limit
         self._limits, self._stop = job.limits, (tol, max_sweeps)
 
     def energy_and_entropy(self) -> tuple[float, float]:
         conditions, energy = self._problem.conditions, self._energy
-        return energy, self._log_z + conditions.beta * energy + mean_energy(
+        return energy, self.log_z + conditions.beta * energy + mean_energy(
             self.graph, conditions.likelihoods, self.marginals
         )
 

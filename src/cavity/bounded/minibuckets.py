@@ -54,7 +54,7 @@ class MiniBucketBound:
     def lower_bounds(self, most: int) -> Iterator[float]:
         """Hölder's inequality reverses if one weight of each variable is positive. A zero makes the bound zero."""
         passes, plan = self.passes, self.plan
-        if passes.entries[: len(passes.origins)].min(initial=0.0) == -np.inf:
+        if not most or passes.entries[: len(passes.origins)].min(initial=0.0) == -np.inf:
             return
         first = np.arange(len(plan.clusters)) == plan.starts[plan.variables]
         weights = np.where(first, 1 - _NEGATIVE * (plan.shares > 1), _NEGATIVE / np.maximum(plan.shares - 1, 1))

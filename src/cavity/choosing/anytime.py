@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cavity._core.arrays import Indices, generator
+from cavity._core.arrays import Indices
 from cavity._core.errors import Impossible, OutOfTime, TooLargeError
 from cavity._core.job import Job
 from cavity._core.stopwatch import stopwatch
@@ -30,7 +30,6 @@ from cavity.loopy.method import BP
 from cavity.loopy.symmetry import is_paramagnet
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import Solution
-from cavity.passing.weights import log_prior
 from cavity.plan.cost import Cost
 from cavity.plan.graph import FactorGraph
 from cavity.plan.ordering import SECONDS_PER_ENTRY
@@ -39,8 +38,11 @@ from cavity.search.landscape import survey
 from cavity.search.subgraphs import narrow
 
 # Each is a share of the time that is left when its stage begins.
-_FIRST_BP, _MORE_BP, _BP_ALONE, _LINEAR_BOUNDS, _ORDER_SEARCH = 0.03, 0.15, 0.6, 0.04, 0.06
+_FIRST_BP, _MORE_BP, _BP_ALONE, _LINEAR_BOUNDS, _ORDER_SEARCH = 0.03, 0.12, 0.4, 0.04, 0.06
 _CONDITIONING = 0.25
+_BP_ROUNDS = 4
+# The first sweep of the linear bounds cannot be cut short.
+_SECONDS_TO_BOUND_AN_EDGE = 3e-7
 _RUNGS = (0.01, 0.07, 0.75)
 # A rung's clusters are as large as lets it make this many sweeps, about half in the join graph.
 _SWEEPS, _MOST_SWEEPS, _TOLERANCE = 14, 200, 1e-5
@@ -58,7 +60,7 @@ class AnytimeSolver:
         self._graph, self._conditions, self._request, self._job = graph, conditions, request, request.job
         self._orders, self._rng = (
             Orders(graph, conditions, request.job, order),
-            generator(0 if request.rng is None else request.rng),
+            request.generator(),
         )
         self.trust = Answer(guarantee="estimate", method="bp", exact_cost=cost)
         self.beliefs: Beliefs | None = None
@@ -70,17 +72,14 @@ class AnytimeSolver:
 
     def posterior(self) -> tuple[Solution, float]:
         clusters = self._orders.affordable(0.2)
-        known, interrupted = self._propagate(_FIRST_BP if clusters else _BP_ALONE), False
+        known, interrupted = self._propagate(_FIRST_BP), False
         try:
-            if clusters and self._try_exact(known):
-                return known.solution, known.log_z
-            if clusters and not known.trust.converged:
-                known = self._propagate(_MORE_BP)
-            with self._stage(known, _LINEAR_BOUNDS if clusters else 0.95) as stage:
-                stage.check_time()
-                add_linear_bounds(
-                    known, Problem(self._graph, self._conditions.beta, log_prior(self._graph, self._conditions), stage)
-                )
+            if clusters:
+                self._bound_linearly(known, _LINEAR_BOUNDS, 2)
+                if self._try_exact(known):
+                    return known.solution, known.log_z
+            self._settle(known, _MORE_BP if clusters else _BP_ALONE)
+            self._bound_linearly(known, _LINEAR_BOUNDS if clusters else 0.95, 1000)
             if clusters and self._climb(known):
                 return known.solution, known.log_z
         except KeyboardInterrupt:
@@ -106,6 +105,21 @@ class AnytimeSolver:
             solution, log_z = solver.posterior()
         self.beliefs = solver.beliefs
         return Knowledge(self._job, solution, log_z, solver.trust)
+
+    def _settle(self, known: Knowledge, share: float) -> None:
+        """Give BP more time, and more again while that brings its residual down."""
+        for _ in range(_BP_ROUNDS):
+            if known.trust.converged or self._job.out_of_time:
+                return
+            later = self._propagate(share)
+            known.solution, known.log_z, known.trust = later.solution, later.log_z, later.trust
+            if later.trust.residuals[-1] > 0.1 * later.trust.residuals[0]:
+                return
+
+    def _bound_linearly(self, known: Knowledge, share: float, sweeps: int) -> None:
+        with self._stage(known, share) as stage:
+            if self._job.seconds_left > _SECONDS_TO_BOUND_AN_EDGE * self._graph.degrees.sum():
+                add_linear_bounds(known, Problem.of(self._graph, self._conditions, stage), sweeps)
 
     def _try_exact(self, known: Knowledge) -> bool:
         with self._stage(known, 1.0) as stage:
@@ -189,7 +203,7 @@ class AnytimeSolver:
         """Hold a few variables in a likely state, and sum over all the others exactly: a part of Z."""
         job.check_time()
         graph, conditions, order = self._graph, self._conditions, self._orders.order
-        land = survey(Problem(graph, conditions.beta, log_prior(graph, conditions), job))
+        land = survey(Problem.of(graph, conditions, job))
         for power in range(min(int(math.log2(job.seconds_left / SECONDS_PER_ENTRY + 16)) - 3, 26), 1, -1):
             job.check_time()
             held = np.setdiff1d(
@@ -202,5 +216,5 @@ class AnytimeSolver:
                 if scheme.seconds > job.seconds_left or not scheme.fits(memory):
                     continue
                 log_z = add_up(scheme, job).log_z
-                known.bound("conditioning", lower=log_z - 1e-12 * (abs(log_z) + len(order)))
+                known.bound("conditioning", lower=log_z - 1e-12 * (abs(log_z) + abs(land.peak) + len(order)))
             return

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cavity._core.arrays import Indices, generator
+from cavity._core.arrays import Indices
 from cavity._core.errors import OutOfTime, TooLargeError
 from cavity._core.job import Job
 from cavity.bounded.clusters import Clusters
@@ -22,7 +22,6 @@ from cavity.conditions import Conditions
 from cavity.junction.scheme import Scheme, Want
 from cavity.loopy.engine import Problem
 from cavity.passing.beliefs import Beliefs
-from cavity.passing.weights import log_prior
 from cavity.plan.cost import Cost
 from cavity.plan.graph import FactorGraph
 from cavity.result import Answer
@@ -39,8 +38,8 @@ _GREEDY = 1e6
 
 def bounds_and_states(
     plan: Clusters, maximised: int, sweeps: int, job: Job, rng: np.random.Generator
-) -> Iterator[tuple[float, Indices]]:
-    """Ever lower mini-bucket bounds on the largest weight, each with the state that its messages point to."""
+) -> Iterator[tuple[float, float, Indices]]:
+    """Ever lower bounds on the largest weight, each with its margin for rounding and the state that it points to."""
     upper = math.inf
     with suppress(OutOfTime):
         bound = MiniBucketBound(plan, job, maximised)
@@ -48,7 +47,7 @@ def bounds_and_states(
             if latest < upper:
                 sampler = Sampler(bound, rng, samples=8)
                 sampler.decode(_GREEDY)
-                yield (upper := latest), sampler.best_state
+                yield (upper := latest), bound.rounding, sampler.best_state
             job.report("mini-buckets", sweep + 1, sweeps)
             if job.out_of_time:
                 break
@@ -65,8 +64,8 @@ class SearchSolver:
         cost: Cost | None = None,
         order: Indices | None = None,
     ) -> None:
-        self._request, self._job, self._rng = request, request.job, generator(0 if request.rng is None else request.rng)
-        self._problem = Problem(graph, conditions.beta, log_prior(graph, conditions), request.job)
+        self._request, self._job, self._rng = request, request.job, request.generator()
+        self._problem = Problem.of(graph, conditions, request.job)
         self._orders = Orders(graph, conditions, request.job, order, np.ones(graph.size, dtype=np.bool_))
         self.trust = Answer(guarantee="bounded", method="search", exact_cost=cost)
         self.beliefs: Beliefs | None = None
@@ -120,8 +119,8 @@ class SearchSolver:
         return None
 
     def _bound(self, search: Search, plan: Clusters, sweeps: int, job: Job) -> None:
-        for upper, states in bounds_and_states(plan, len(plan.order), sweeps, job, self._rng):
-            search.learn(upper, [states])
+        for upper, rounding, states in bounds_and_states(plan, len(plan.order), sweeps, job, self._rng):
+            search.learn(upper, [states], rounding)
             if search.proved:
                 break
 

@@ -34,6 +34,7 @@ from cavity.plan.parts import Part, label_components, restrict
 
 # Below these sizes a model is planned whole, and its components matter only if that fails.
 _MANY_VARIABLES, _MANY_ENTRIES = 20_000, 10**7
+_PLANNING_SHARE = 0.25
 
 
 def choose(graph: FactorGraph, conditions: Conditions, request: Request) -> Solver:
@@ -81,6 +82,10 @@ class _Division:
     def __init__(self, graph: FactorGraph, conditions: Conditions, request: Request) -> None:
         self._graph, self._conditions, self._request = graph, conditions, request
         self._seconds_left = request.seconds
+        # Under a time limit, most of it must be left for the answer.
+        self._planning = (
+            request.job.within(_PLANNING_SHARE * request.job.seconds_left) if request.anytime else request.job
+        )
         self._parts: list[tuple[Ints, Solver]] = []
         self._wide = np.zeros(graph.size, dtype=np.bool_)
         self._refusals: list[TooWide] = []
@@ -122,7 +127,7 @@ class _Division:
         for giant in np.flatnonzero((links >= sizes) & (sizes >= max(_MANY_VARIABLES, self._graph.size // 20))):
             part = self._part(inside := labels == giant)
             try:
-                if (cost := hopeless_cost(part, self._seconds_left, job)) is not None:
+                if (cost := hopeless_cost(part, self._seconds_left, self._planning)) is not None:
                     self._refuse(inside, TooWide(cost, job.table_memory, self._seconds_left))
             except TooWide as refusal:
                 self._refuse(inside, refusal)
@@ -137,12 +142,12 @@ class _Division:
             return None
         part, request, seconds = self._part(inside), self._request, self._seconds_left
         try:
-            problem = reduce_within(part.graph, part.conditions, seconds, request.job)
+            problem = reduce_within(part.graph, part.conditions, seconds, self._planning)
             scheme = plan_scheme(
                 problem,
                 request.want,
                 seconds,
-                request.job,
+                self._planning,
                 maximised=np.ones_like(problem.free) if request.question == "best_state" else None,
                 known=request.order if part.graph is self._graph else None,
             )
@@ -162,7 +167,7 @@ class _Division:
     def _divide(self, inside: Bools, refusal: TooWide) -> None:
         labels = self._labels
         components = np.unique(labels[inside])
-        if len(components) == 1:
+        if len(components) == 1 or (self._request.anytime and self._planning.out_of_time):
             return self._refuse(inside, refusal)
         if refusal.seconds is None:
             costs = self._by_component(entries_each)

@@ -7,11 +7,9 @@ import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity._core.job import Job
+from cavity.bounded.join_graph import ClusterSolution
 from cavity.passing.solution import Sampling, Solution
 from cavity.result import Answer
-
-# Standard errors from fewer effective samples than this are not believed.
-_ENOUGH_SAMPLES = 20
 
 
 @dataclass
@@ -43,11 +41,17 @@ class Knowledge:
             spent = min(limit - self.job.seconds_left, limit)
             self.job.report(f"{self.lower:.7g} ≤ ln Z ≤ {self.upper:.7g}", int(1000 * spent), int(1000 * limit))
 
+    @property
+    def believes_samples(self) -> bool:
+        """Samples that miss the heavy states can agree among themselves, but may then fall below the lower bound."""
+        sampling = self.sampling
+        return bool(sampling and sampling.enough and (sampling.log_z or 0.0) + 5 * sampling.log_z_error >= self.lower)
+
     def conclude(self) -> tuple[Solution, float, Answer]:
         """Move the estimate toward the samples' as far as their errors warrant, and keep it within the bounds."""
         sampling, log_z, trust = self.sampling, self.log_z, self.trust
         methods = [trust.method, *self.methods.values()]
-        if sampling and sampling.effective >= _ENOUGH_SAMPLES:
+        if sampling and self.believes_samples:
             assert sampling.log_z is not None
             assert sampling.marginals is not None
             assert sampling.marginal_errors is not None
@@ -61,7 +65,10 @@ class Knowledge:
             bounds=(self.lower, self.upper),
             sampling=sampling,
         )
-        return self.solution, min(max(log_z, self.lower), self.upper), trust
+        log_z = min(max(log_z, self.lower), self.upper)
+        if isinstance(self.solution, ClusterSolution):
+            self.solution.log_z = log_z
+        return self.solution, log_z, trust
 
 
 def _shrunk(biased: Floats | float, noisy: Floats | float, errors: Floats | float) -> Floats:

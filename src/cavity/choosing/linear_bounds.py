@@ -8,11 +8,13 @@ from cavity.choosing.knowledge import Knowledge
 from cavity.loopy.engine import Problem
 
 
-def add_linear_bounds(known: Knowledge, problem: Problem, max_sweeps: int = 1000) -> None:
-    """Sweep both in turn, until they settle or the problem's job is out of time."""
+def add_linear_bounds(known: Knowledge, problem: Problem, max_sweeps: int) -> None:
+    """Sweep both in turn, until they settle or the problem's job has no time for another."""
     uppers, lowers = reweighted_bounds(problem), mean_field_bounds(problem, known.solution.marginals)
+    left = problem.job.seconds_left
     for upper, lower in islice(zip_longest(uppers, lowers), max_sweeps):
         known.bound("tree-reweighted", upper=known.upper if upper is None else upper)
         known.bound("mean field", lower=known.lower if lower is None else lower)
-        if problem.job.out_of_time:
+        before, left = left, problem.job.seconds_left
+        if left < (before - left) / 2:
             break

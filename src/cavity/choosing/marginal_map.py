@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from cavity._core.arrays import Indices, Ints, generator
+from cavity._core.arrays import Indices, Ints
 from cavity._core.errors import Impossible, OutOfTime, TooLargeError
 from cavity._core.job import Job
 from cavity.bounded.clusters import Clusters
 from cavity.bounded.methods import MiniBuckets
+from cavity.bounded.reweighted import reweighted_bounds
 from cavity.choosing.best_state import SWEEP_COST, bounds_and_states
 from cavity.choosing.choice import choose
 from cavity.choosing.named import clusters_or_scheme
@@ -20,6 +21,7 @@ from cavity.conditions import Conditions
 from cavity.junction.planning import plan_scheme, reduce_within
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import best_states
+from cavity.loopy.engine import Problem
 from cavity.loopy.method import BP
 from cavity.plan.adjacency import breadth_first, list_adjacency
 from cavity.plan.graph import FactorGraph
@@ -40,26 +42,38 @@ class MarginalMap:
 
     def __init__(self, graph: FactorGraph, conditions: Conditions, positions: Ints, request: Request) -> None:
         self._graph, self._conditions, self._positions, self._request = graph, conditions, positions, request
-        self._job, self._rng = request.job, generator(0 if request.rng is None else request.rng)
+        self._job, self._rng = request.job, request.generator()
         self.states, self.log_weight = np.zeros(len(positions), dtype=np.int32), -math.inf
-        self._upper, self._weighed_exactly = math.inf, True
+        self._upper = math.inf
+        # How the choice so far was weighed.
+        self._weighing = Answer(guarantee="exact", method="")
 
     def solve(self) -> Answer:
         interrupted = False
         try:
             for states in self._guesses():
                 self._weigh(states)
-            if self._request.method is None and self._weighed_exactly:
+            if self._request.method is None and self._weighing.guarantee == "exact" and not self._job.out_of_time:
                 self._improve()
         except KeyboardInterrupt:
             interrupted = True
-        trust = Answer(guarantee="estimate", method="mini-buckets and search", interrupted=interrupted)
-        if not self._weighed_exactly:
-            self.log_weight = min(self.log_weight, self._upper)
-            return replace(trust, bounds=(-math.inf, self._upper))
-        closed = self._upper - self.log_weight <= 1e-11 * abs(self._upper) < math.inf
-        guarantee = "exact" if closed else "bounded" if self._upper < math.inf else "estimate"
-        return replace(trust, guarantee=guarantee, bounds=(self.log_weight, max(self._upper, self.log_weight)))  # type: ignore[arg-type]
+        method = "search" if self._request.method is None else "mini-buckets"
+        trust = Answer(guarantee="bounded", method=method, interrupted=interrupted)
+        if self._weighing.guarantee != "exact" or self.log_weight == -math.inf:
+            self.log_weight, weighing = min(self.log_weight, self._upper), self._weighing
+            bounds, unsettled = (weighing.bounds[0], self._upper), weighing.residuals
+            return replace(
+                trust, guarantee="estimate", bounds=bounds, converged=weighing.converged, residuals=unsettled
+            )
+        if self._upper - self.log_weight <= 1e-11 * abs(self.log_weight):
+            trust = replace(trust, guarantee="exact")
+        return replace(trust, bounds=(self.log_weight, max(self._upper, self.log_weight)))
+
+    def _part_of_time(self, share: float) -> Job:
+        """A job for a whole question, which keeps to its time by itself."""
+        stage = self._job.within(share * self._job.seconds_left)
+        stage.strict = False
+        return stage
 
     def _stage(self, share: float) -> Job:
         return self._job.within(share * self._job.seconds_left, self._job.report)
@@ -78,10 +92,16 @@ class MarginalMap:
             with self._stage(_BOUND) as stage, suppress(TooLargeError):
                 if (clusters := orders.clusters(0.7 * stage.seconds_left / _SWEEPS / SWEEP_COST)) is not None:
                     guesses = self._bound(clusters, orders.maximised, _SWEEPS, stage)
-        with Job(**self._job.limits, time_limit=max(_GUESS * self._job.seconds_left, 0)) as stage:
+        if self._upper == math.inf:
+            # No choice outweighs all of them together.
+            self._upper = next(reweighted_bounds(Problem.of(graph, conditions, self._job)))
+        with self._part_of_time(_GUESS) as stage:
             solution = choose(graph, conditions, Request("posterior", BP(), stage)).posterior()[0]
-        with Job(**self._job.limits, time_limit=max(_GUESS * self._job.seconds_left, 0)) as stage:
-            guesses.append(choose(graph, conditions, Request("best_state", None, stage, rng=self._rng)).best_state()[0])
+        if not self._job.out_of_time:
+            with self._part_of_time(_GUESS) as stage:
+                guesses.append(
+                    choose(graph, conditions, Request("best_state", None, stage, rng=self._rng)).best_state()[0]
+                )
         likeliest = np.array([solution.marginal(i).argmax() for i in self._positions.tolist()], dtype=np.int32)
         return list(
             {states.tobytes(): states for states in [*(g[self._positions] for g in guesses), likeliest]}.values()
@@ -90,24 +110,26 @@ class MarginalMap:
     def _bound(self, plan: Clusters, maximised: int, sweeps: int, job: Job) -> list[Indices]:
         """Lower the bound, and return the state that its last messages point to."""
         last: list[Indices] = []
-        for upper, states in bounds_and_states(plan, maximised, sweeps, job, self._rng):
+        for upper, _, states in bounds_and_states(plan, maximised, sweeps, job, self._rng):
             self._upper, last = upper, [states]
         return last
 
     def _weigh(self, states: Indices) -> None:
+        """An exact weight counts before a settled estimate, and that before an unsettled one."""
         if self._job.out_of_time and self.log_weight > -math.inf:
             return
-        with (
-            Job(**self._job.limits, time_limit=max(_WEIGHING * self._job.seconds_left, 0)) as stage,
-            suppress(Impossible),
-        ):
+        with self._part_of_time(_WEIGHING) as stage, suppress(Impossible):
             solver = choose(
                 self._graph, self._conditions.observing(self._positions, states), Request("log_z", None, stage)
             )
-            if (log_weight := solver.log_z()) > self.log_weight:
-                self.states, self.log_weight = states, log_weight
-                self._weighed_exactly = solver.trust.guarantee == "exact"
-            if solver.trust.interrupted:
+            log_weight, new, old = solver.log_z(), solver.trust, self._weighing
+            ranks = (
+                (new.guarantee == "exact", new.converged, log_weight),
+                (old.guarantee == "exact", old.converged, self.log_weight),
+            )
+            if self.log_weight == -math.inf or ranks[0] > ranks[1]:
+                self.states, self.log_weight, self._weighing = states, log_weight, new
+            if new.interrupted:
                 raise KeyboardInterrupt
 
     def _improve(self) -> None:

@@ -5,7 +5,6 @@ from itertools import islice
 
 import numpy as np
 
-from cavity._core.arrays import generator
 from cavity._core.errors import TooLargeError
 from cavity.bounded.clusters import LARGEST_CLUSTER, Clusters, Limit
 from cavity.bounded.importance import Sampler
@@ -24,7 +23,6 @@ from cavity.loopy.engine import Problem
 from cavity.loopy.method import BP
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import Solution
-from cavity.passing.weights import log_prior
 from cavity.plan.graph import FactorGraph
 from cavity.result import Answer
 
@@ -47,7 +45,7 @@ def clusters_or_scheme(orders: Orders, request: Request, ibound: int) -> Cluster
     return plan
 
 
-class _EstimateSolver:
+class _NamedSolver:
     def __init__(self, graph: FactorGraph, conditions: Conditions, request: Request) -> None:
         self._graph, self._conditions, self._request, self._job = graph, conditions, request, request.job
         self.trust = Answer(guarantee="estimate", method="")
@@ -64,10 +62,10 @@ class _EstimateSolver:
         return with_sampler(solution, self._conditions), log_z
 
     def _problem(self) -> Problem:
-        return Problem(self._graph, self._conditions.beta, log_prior(self._graph, self._conditions), self._job)
+        return Problem.of(self._graph, self._conditions, self._job)
 
 
-class ReweightedSolver(_EstimateSolver):
+class ReweightedSolver(_NamedSolver):
     def posterior(self) -> tuple[Solution, float]:
         method = self._request.method
         assert isinstance(method, TreeReweighted)
@@ -81,7 +79,7 @@ class ReweightedSolver(_EstimateSolver):
         return self._concluded(known)
 
 
-class ClusterSolver(_EstimateSolver):
+class ClusterSolver(_NamedSolver):
     def posterior(self) -> tuple[Solution, float]:
         method = self._request.method
         assert isinstance(method, JoinGraph | MiniBuckets)
@@ -90,7 +88,14 @@ class ClusterSolver(_EstimateSolver):
             solver = JunctionSolver(replace(plan, want=Want.MARGINALS), self._job)
             self.trust = solver.trust
             return solver.posterior()
-        return self._concluded(self._join(plan, method) if isinstance(method, JoinGraph) else self._bound(plan, method))
+        if isinstance(method, JoinGraph):
+            return self._concluded(self._join(plan, method))
+        known = self._bound(plan, method)
+        # Without good samples, a join graph's estimate is far better than the upper bound.
+        if not (known.believes_samples or self._job.out_of_time):
+            joined = self._join(plan, JoinGraph(tol=1e-4, max_sweeps=5 * method.max_sweeps))
+            known.solution, known.log_z, known.trust = joined.solution, joined.log_z, joined.trust
+        return self._concluded(known)
 
     def _join(self, plan: Clusters, method: JoinGraph) -> Knowledge:
         run = JoinRun(plan, self._job, method.tol, method.max_sweeps)
@@ -108,19 +113,19 @@ class ClusterSolver(_EstimateSolver):
             if job.out_of_time:
                 break
         sampler, marginals = (
-            Sampler(bound, generator(0 if self._request.rng is None else self._request.rng)),
+            Sampler(bound, self._request.generator()),
             bound.marginals(),
         )
         solution = ClusterSolution(plan, bound.passes.by_state(marginals), min(uppers), job, 1e-6, 100)
         known = Knowledge(job, solution, min(uppers), Answer(guarantee="bounded", method="mini-buckets"))
         sampler.decode(sharpness=3.0)
-        while sampler.count < method.samples and not (job.out_of_time and sampler.count):
+        while sampler.count < method.samples and not job.out_of_time:
             sampler.draw()
             job.report("importance sampling", min(sampler.count, method.samples), method.samples)
         if sampler.count:
             known.sampled(sampler.summary())
         known.bound("mini-buckets", lower=sampler.lower_bound, upper=min(uppers))
-        for lower in bound.lower_bounds(1 if job.out_of_time else method.max_sweeps):
+        for lower in bound.lower_bounds(0 if job.out_of_time else method.max_sweeps):
             known.bound("mini-buckets", lower=lower)
         for lower in islice(
             mean_field_bounds(self._problem(), solution.marginals), 1 if job.out_of_time else 10 * method.max_sweeps

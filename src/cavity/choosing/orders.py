@@ -14,7 +14,7 @@ from cavity.conditions import Conditions
 from cavity.junction.planning import PATIENT_SECONDS, cost_of, reduce_within
 from cavity.junction.problem import Reduced
 from cavity.junction.scheme import Scheme, Want
-from cavity.junction.tables import total_entries
+from cavity.junction.tables import total_entries, total_members
 from cavity.plan.cost import Cost
 from cavity.plan.graph import FactorGraph
 from cavity.plan.ordering import SECONDS_PER_ENTRY, Ordering
@@ -42,7 +42,7 @@ class Orders:
 
     def affordable(self, share: float, seconds: float | None = None) -> bool:
         """Whether even the smallest clusters can be planned in a share of the time, and fit the memory."""
-        edges, entries = int(self._graph.degrees.sum()) + self._graph.size, total_entries(self._graph)
+        edges, entries = total_members(self._graph) + self._graph.size, total_entries(self._graph)
         needed = edges * _SECONDS_PER_EDGE + 10 * entries * SECONDS_PER_ENTRY
         fits = edges * _BYTES_PER_EDGE + 64 * entries <= self._job.table_memory
         return fits and needed <= share * (self._job.seconds_left if seconds is None else seconds)
@@ -73,6 +73,8 @@ class Orders:
         """Search for a share of the time left, and return an exact scheme if one fits the rest."""
         if self._searches == 0 and self._best is not None and (scheme := self._scheme(want, 0.7)) is not None:
             return scheme
+        if self.cost is not None and self.cost.at_least:
+            return None
         self.improve(share)
         return self._scheme(want, 1.0)
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from cavity._core.arrays import Indices, Seed
+import numpy as np
+
+from cavity._core.arrays import Indices, Seed, generator
 from cavity._core.job import Job
 from cavity.bounded.methods import JoinGraph, MiniBuckets, TreeReweighted
 from cavity.exact.method import Exact
@@ -41,6 +43,10 @@ class Request:
         if not isinstance(self.method, Method | None):
             known = "Exact(), BP(), JoinGraph(), MiniBuckets(), TreeReweighted() or None"
             raise TypeError(f"method must be {known}, not {self.method!r}")
+
+    def generator(self) -> np.random.Generator:
+        """Without a seed, a fixed one, so that the same question gets the same answer."""
+        return generator(0 if self.rng is None else self.rng)
 
     @property
     def want(self) -> Want:

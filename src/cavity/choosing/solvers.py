@@ -22,7 +22,7 @@ from cavity.loopy.solution import LoopySolution
 from cavity.loopy.symmetry import find_fixed_point
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import Solution
-from cavity.passing.weights import log_prior, log_weight
+from cavity.passing.weights import log_weight
 from cavity.plan.cost import Cost
 from cavity.plan.forest import Forest, find_forest
 from cavity.plan.graph import FactorGraph
@@ -97,7 +97,7 @@ class LoopySolver:
         exact_cost: Cost | None = None,
     ) -> None:
         self._conditions, self._method, self._start = conditions, method, start(graph)
-        self._problem = Problem(graph, conditions.beta, log_prior(graph, conditions), job)
+        self._problem = Problem.of(graph, conditions, job)
         self.trust = Answer(guarantee="estimate", method="bp", exact_cost=exact_cost)
         self.beliefs: Beliefs | None = None
 

@@ -188,7 +188,7 @@ def sample(
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
     beta: o.Beta = 1.0,
-    method: o.Method = o.MethodName.AUTO,
+    method: o.BasicMethod = o.BasicMethodName.AUTO,
     model_format: o.ModelFormat = None,
     memory: o.Memory = None,
     threads: o.Threads = None,

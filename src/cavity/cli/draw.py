@@ -51,7 +51,7 @@ def draw(
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
     beta: o.Beta = 1.0,
-    method: o.Method = o.MethodName.AUTO,
+    method: o.BasicMethod = o.BasicMethodName.AUTO,
     model_format: o.ModelFormat = None,
     time_limit: o.TimeLimit = None,
     memory: o.Memory = None,

@@ -35,6 +35,12 @@ class MethodName(StrEnum):
     TREE_REWEIGHTED = "tree-reweighted"
 
 
+class BasicMethodName(StrEnum):
+    AUTO = "auto"
+    EXACT = "exact"
+    BP = "bp"
+
+
 class Schedule(StrEnum):
     PARALLEL = "parallel"
     SEQUENTIAL = "sequential"
@@ -93,9 +99,11 @@ Method = Annotated[
     MethodName,
     _option(
         metavar="NAME",
-        help=f"One of {', '.join(MethodName)}. auto is exact where that is affordable.",
+        help=f"One of {', '.join(MethodName)}. auto is exact where that is affordable. "
+        "map takes auto, exact, bp and mini-buckets.",
     ),
 ]
+BasicMethod = Annotated[BasicMethodName, _option(help="auto is exact where that is affordable, and else BP.")]
 Ibound = Annotated[int | None, _option(help="The most variables in a cluster of join-graph or mini-buckets.")]
 ScheduleOption = Annotated[
     Schedule | None, _option(help="parallel, sequential or residual. Adapts by default.", panel=_BP, metavar="NAME")
@@ -183,8 +191,9 @@ def _spelled(text: str, names: Sequence[Any]) -> Any:
         return text
 
 
-def choose_method(name: MethodName, **options: Any) -> Any:
+def choose_method(text: str, **options: Any) -> Any:
     """Under auto, an option of belief propagation selects it."""
+    name = MethodName(text)
     given = {option: getattr(value, "value", value) for option, value in options.items() if value is not None}
     if name is MethodName.AUTO and not given:
         return None

@@ -36,18 +36,17 @@ def verdict(answer: Answer) -> str:
         words = f"An estimate, not exact: belief propagation with loops, converged in {answer.sweeps} sweeps."
     elif isinstance(answer, BestState):
         words = "The best state that a search found; a better one may exist."
+        words += " Its log weight is only an estimate." * (answer.guarantee == "estimate")
     else:
         words = f"An estimate, not exact: {answer.method.replace(' and ', ', ')}."
     if isinstance(answer, BestState) and answer.upper_bound < math.inf:
         words += f" No log weight is above {answer.upper_bound:.10g}."
     elif answer.bounds[1] < math.inf:
         words += f" ln Z is certainly between {answer.bounds[0]:.10g} and {answer.bounds[1]:.10g}."
-    if sampling := answer.sampling:
-        words += (
-            f" {sampling.effective:.0f} effective samples give {sampling.log_z:.10g} ± {sampling.log_z_error:.2g}."
-            if sampling.positive
-            else f" Among {sampling.drawn} samples none of positive weight was found."
-        )
+    if (sampling := answer.sampling) and sampling.enough:
+        words += f" {sampling.effective:.0f} effective samples give {sampling.log_z:.10g} ± {sampling.log_z_error:.2g}."
+    elif sampling and not sampling.positive:
+        words += f" Among {sampling.drawn} samples none of positive weight was found."
     return words + (f" An exact answer needs {answer.exact_cost}." if answer.exact_cost else "")
 
 

@@ -20,7 +20,7 @@ def sweep(
     betas: o.Betas = "0.1:4:100",
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
-    method: o.Method = o.MethodName.AUTO,
+    method: o.BasicMethod = o.BasicMethodName.AUTO,
     model_format: o.ModelFormat = None,
     schedule: o.ScheduleOption = None,
     damping: o.Damping = None,
@@ -34,8 +34,6 @@ def sweep(
     plot: o.Plot = None,
 ) -> None:
     """Print the thermodynamics at many temperatures. Exits with 3 if BP failed at any."""
-    if method not in (o.MethodName.AUTO, o.MethodName.EXACT, o.MethodName.BP):
-        raise ValueError(f"a sweep takes --method auto, exact or bp, not {method}")
     values = o.number_list(betas, "--betas")
     with progress_bar() as progress:
         model = cv.read(model_file, format=model_format)

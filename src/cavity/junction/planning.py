@@ -12,11 +12,11 @@ from cavity._core.job import Job, format_bytes
 from cavity.conditions import Conditions
 from cavity.junction.problem import Reduced, reduce_problem
 from cavity.junction.scheme import Scheme, Want
-from cavity.junction.tables import entries_each, total_entries
+from cavity.junction.tables import entries_each, total_entries, total_members
 from cavity.plan.cost import Cost, format_seconds
 from cavity.plan.elimination import LARGEST_BUCKET
 from cavity.plan.graph import FactorGraph
-from cavity.plan.ordering import SECONDS_PER_ENTRY, Ordering
+from cavity.plan.ordering import BYTES_PER_MEMBER, FREE_MEMORY, SECONDS_PER_ENTRY, Ordering
 
 # Without a method, an exact answer may take this long. When one is insisted on, it may take the second.
 AUTOMATIC_SECONDS, PATIENT_SECONDS = 30.0, 3600.0
@@ -79,8 +79,10 @@ def reduce_within(graph: FactorGraph, conditions: Conditions, seconds: float, jo
     """Reduce a problem, unless its factors alone are too large as tables."""
     entries = total_entries(graph)
     expanded = sum(len(group.log_levels) * entries_each(group) for group in graph.groups)
-    if entries * SECONDS_PER_ENTRY > seconds or 16 * expanded > job.table_memory:
-        raise TooWide(Cost(1, 16 * expanded, entries * SECONDS_PER_ENTRY, at_least=True), job.table_memory, seconds)
+    planning = BYTES_PER_MEMBER * total_members(graph)
+    memory = 16 * expanded + planning * (planning > FREE_MEMORY)
+    if entries * SECONDS_PER_ENTRY > seconds or memory > job.table_memory:
+        raise TooWide(Cost(1, memory, entries * SECONDS_PER_ENTRY, at_least=True), job.table_memory, seconds)
     return reduce_problem(graph, conditions)
 
 

@@ -63,6 +63,11 @@ def total_entries(graph: FactorGraph) -> float:
     return sum(len(group) * entries_each(group) for group in graph.groups)
 
 
+def total_members(graph: FactorGraph) -> int:
+    """The sum of those tables' arities."""
+    return sum(len(group) * group.arity * (3 if _is_chained(group) else 1) for group in graph.groups)
+
+
 def entries_each(block: Block) -> float:
     """How many table entries one of a block's factors turns into."""
     return 8.0 * block.arity if _is_chained(block) else math.prod(map(float, block.shape))

@@ -10,10 +10,11 @@ import numpy as np
 from cavity._core.arrays import Floats, Ints
 from cavity._core.job import Job
 from cavity._core.rings import Ring
+from cavity.conditions import Conditions
 from cavity.loopy.update import deposit_all, factor_log_z, settle
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.network import FLOOR, RangeLost, build_network, check, new_scratch, normalised
-from cavity.passing.weights import Tempered, log_factor_weights
+from cavity.passing.weights import Tempered, log_factor_weights, log_prior
 from cavity.plan.graph import FactorGraph
 from cavity.plan.layout import Layout
 
@@ -31,6 +32,10 @@ class Problem:
     beta: float
     prior: Tempered
     job: Job
+
+    @staticmethod
+    def of(graph: FactorGraph, conditions: Conditions, job: Job) -> "Problem":
+        return Problem(graph, conditions.beta, log_prior(graph, conditions), job)
 
 
 class Engine(Protocol):

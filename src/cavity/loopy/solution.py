@@ -15,7 +15,6 @@ from cavity.loopy.method import BP
 from cavity.loopy.run import run_bp
 from cavity.loopy.symmetry import FixedPoint
 from cavity.passing.solution import ClampingSolution, PassedSolution, Stability, by_spin, proved_impossible
-from cavity.passing.weights import log_prior
 from cavity.plan.forest import find_forest
 
 # The largest structured factor that is expanded to read a joint from it.
@@ -37,9 +36,7 @@ class LoopySolution(PassedSolution, ClampingSolution):
     def _point(self) -> FixedPoint:
         """Made afresh, since a result should not hold on to the slopes unasked, nor to a job's threads."""
         job = Job(**self._limits).alone()
-        return FixedPoint(
-            Problem(self.graph, self.conditions.beta, log_prior(self.graph, self.conditions), job), self._run
-        )
+        return FixedPoint(Problem.of(self.graph, self.conditions, job), self._run)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_point"}
@@ -108,7 +105,7 @@ class LoopySolution(PassedSolution, ClampingSolution):
         graph, conditions = self.graph, self.conditions.observing(i, state)
         with Job(**self._limits) as job:
             try:
-                problem = Problem(graph, conditions.beta, log_prior(graph, conditions), job)
+                problem = Problem.of(graph, conditions, job)
                 run = run_bp(problem, self.method, "sum", self.beliefs.log_messages)
             except Impossible:
                 return None

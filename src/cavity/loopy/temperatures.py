@@ -13,7 +13,6 @@ from cavity.loopy.run import log_z_of_beliefs
 from cavity.loopy.symmetry import FixedPoint, find_fixed_point
 from cavity.passing.solution import MARGINAL
 from cavity.passing.thermal import SplitPrior, Thermal
-from cavity.passing.weights import log_prior
 from cavity.plan.forest import find_forest
 from cavity.plan.graph import FactorGraph
 
@@ -46,7 +45,7 @@ def sweep_with_bp(
         glassy = failures >= _FAILURES and method == BP()
         share = None if job.time_limit is None else max(job.seconds_left, 0.0) / (len(betas) - done)
         with Job(**job.limits, time_limit=share) as own:
-            problem = Problem(graph, here.beta, log_prior(graph, here), own)
+            problem = Problem.of(graph, here, own)
             point = find_fixed_point(problem, _GLASSY if glassy else method, start, pattern)
             if loopy:
                 verdicts.ferromagnetic[n], verdicts.spin_glass[n] = point.stability

@@ -34,7 +34,7 @@ class Stability(NamedTuple):
 class Sampling(NamedTuple):
     """What importance sampling found. Its errors are standard errors: statistical, and no bounds.
 
-    `effective` is the number of samples that the weights leave. Below a few tens, the errors mean little.
+    `effective` is the number of samples that the weights leave.
     The estimates are None if no sample had positive weight. The last two have an entry for every state.
     """
 
@@ -45,6 +45,11 @@ class Sampling(NamedTuple):
     log_z_error: float
     marginals: Floats | None
     marginal_errors: Floats | None
+
+    @property
+    def enough(self) -> bool:
+        """Whether the standard errors mean much."""
+        return self.effective >= 20
 
 
 class Solution(ABC):

@@ -19,7 +19,9 @@ class Cost:
     at_least: bool = False
 
     def __str__(self) -> str:
-        size = f"{format_bytes(self.memory)} and {format_seconds(self.seconds)} at width {self.width}"
+        size = f"{format_bytes(self.memory)} and {format_seconds(self.seconds)}"
+        # Planning that stopped at once has learnt nothing of the width.
+        size += f" at width {self.width}" * (self.width > 2 or not self.at_least)
         return ("more than " if self.at_least else "about ") + size
 
 

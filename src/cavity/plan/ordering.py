@@ -29,6 +29,10 @@ _SHARE, _SHARE_WHILE_IMPROVING = 0.03, 0.2
 # No search closes a gap wider than this between the best order's time and the time allowed.
 _HOPELESS = 3e3
 _LONGEST_SEARCH = 2.0
+# A search may take this much memory whatever the limit.
+FREE_MEMORY = 4e6
+# What planning takes for each variable of each table, before any fill.
+BYTES_PER_MEMBER = 300
 
 
 @dataclass(frozen=True)
@@ -105,20 +109,24 @@ class _Search:
     def trial(
         self, allowances: Floats, bias: Floats | float, jitter: Floats | float, *, averaging: bool, by_size: float
     ) -> Ordering:
+        cramped = False
         while True:
             graph = Graph._make(array.copy() for array in self._graph)
             vertices, left, span = graph.vertices, allowances.copy(), np.zeros(2, dtype=np.int64)
             vertices["bias"], vertices["jitter"] = bias, jitter
             heap, status = level_heap(self._everyone.copy(), -math.inf), PAUSED
             while status == PAUSED:
-                if graph.state[WORK] and self._job.out_of_time:
+                if cramped or (graph.state[WORK] and self._job.out_of_time):
                     # With no allowance left, the remaining variables get their turns at once.
                     left[:] = -1.0
                 status = eliminate(graph, heap, self._late, float(averaging), float(by_size), left, span, *self._spares)
             self.spent += graph.state[WORK] * _SECONDS_PER_STEP + _SECONDS_PER_TRIAL
             if status != FULL:
                 return Ordering(vertices["turn"], vertices["cost"], vertices["width"], self._components)
-            self._build(len(graph.targets))
+            # A larger graph is four times the size, and is held twice.
+            cramped = 8 * sum(array.nbytes for array in graph) > max(self._job.table_memory, FREE_MEMORY)
+            if not cramped:
+                self._build(len(graph.targets))
 
     def sweep_bias(self, rng: np.random.Generator, *, strict: bool) -> Floats:
         """Favour variables near one end of the graph: found as the farthest from anywhere, and then from there."""

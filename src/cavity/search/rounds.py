@@ -59,11 +59,10 @@ class Search:
         """A bound has been raised to cover its rounding, so a state this close to it is as good as any."""
         return 0, (self._land.peak - self.upper) + self._rounding
 
-    def learn(self, upper: float, states: list[Indices]) -> None:
+    def learn(self, upper: float, states: list[Indices], rounding: float = 0.0) -> None:
+        """`rounding` is what `upper` was raised by. If huge weights make that large, it leaves nothing provable."""
         if upper < self.upper:
-            land = self._land
-            soft = land.levels.min(initial=0.0, where=land.levels > -land.penalty)
-            self.upper, self._rounding = upper, 3e-13 * (abs(land.peak) + (1 - float(soft)) * len(land.strides))
+            self.upper, self._rounding = upper, min(2 * rounding, 1e-10 * (abs(upper) + 10))
         for other in states:
             absorb(self._land, self.best, other)
 

@@ -13,7 +13,9 @@ from cavity.conditions import Conditions
 from cavity.loopy.engine import Problem
 from cavity.passing.weights import log_prior
 from cavity.plan.graph import FactorGraph
+from cavity.search.clock import Clock
 from cavity.search.landscape import absorb, loss, survey
+from cavity.search.repair import repair
 from cavity.search.replicas import replicas_of
 from cavity.search.subgraphs import solve_subgraph
 
@@ -127,3 +129,23 @@ def test_potts_domains_melt_and_one_huge_coupling_hides_no_other(rng):
     rest, seeded = rng.normal(size=len(edges) - 1), np.random.Generator(np.random.Philox(key=1))
     mild, huge = (cv.most_probable(cv.ising(edges, [big, *rest]), rng=seeded).log_weight - big for big in (20, 1e9))
     assert huge == pytest.approx(mild, rel=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_repair_meets_every_constraint_and_keeps_the_evidence(seed):
+    model, question = random_case(seed, "zeros", loops=4)
+    if (truth := Enumeration(model, **question)).possible:
+        graph, rng = FactorGraph(model.cardinalities, model.factors), np.random.default_rng(seed)
+        land = survey(Problem.of(graph, Conditions.check(model, **question), Job()))
+        states = np.array([own.argmax() for own in np.split(land.prior, land.offsets[1:-1])], dtype=np.int32)
+        repair(land, states, rng, Clock(1, real=False), 1, lambda: True)
+        assert truth.log_weights[tuple(states)] > -math.inf
+
+
+def test_random_formulas_and_colourings_near_their_thresholds_are_solved(rng):
+    scopes = [rng.choice(1000, 3, replace=False) for _ in range(4000)]
+    formula = cv.Model([2] * 1000, [cv.Clause(scopes, negated=rng.integers(2, size=(4000, 3)))])
+    colouring = cv.Model([4] * 1000, [cv.Table(cv.graphs.erdos_renyi(1000, 7.5, rng=rng), 1 - np.eye(4))])
+    for model in (formula, colouring):
+        best = cv.most_probable(model, time_limit=30)
+        assert (model.log_weight(best.states), best.guarantee) == (0, "exact")

@@ -27,8 +27,8 @@ from cavity.plan.graph import FactorGraph
 from cavity.result import Answer
 from cavity.search.rounds import Search
 
-# Shares of the time that is left: for planning, for a first search, and for each bound, with its sweeps.
-_PLANNING, _FIRST_SEARCH, _RUNGS = 0.1, 0.02, ((0.005, 12), (0.04, 24), (0.25, 12))
+# Shares of the time that is left: for planning, a first search, broken constraints, and each bound, with its sweeps.
+_PLANNING, _FIRST_SEARCH, _REPAIR, _RUNGS = 0.1, 0.02, 0.2, ((0.005, 12), (0.04, 24), (0.25, 12))
 # Between spins a bound seldom closes, and the search makes better use of the time.
 _SHARE_FOR_SPINS = 0.3
 # A sweep that maximises takes as long as this many plain ones.
@@ -106,6 +106,7 @@ class SearchSolver:
                 if scheme is not None and not search.proved:
                     with job.within(math.inf, job.report) as stage:
                         return self._solve(scheme, stage)
+                search.make_possible(_REPAIR)
                 for share, sweeps in _RUNGS:
                     seconds = share * search.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0)
                     plan = None if search.proved else orders.clusters(seconds / sweeps / SWEEP_COST)
@@ -115,6 +116,8 @@ class SearchSolver:
                     if plan is not None:
                         with job.within(math.inf if job.time_limit is None else 1.5 * seconds, job.report) as stage:
                             self._bound(search, plan, sweeps, stage)
+        else:
+            search.make_possible(_REPAIR)
         search.improve(1.0)
         return None
 

@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
 
 from cavity._core.arrays import Floats, Indices
 from cavity._core.job import ranges
@@ -42,6 +41,9 @@ def measure_mixing(log_weights: Floats, visits: Indices, marginals: Floats) -> M
 
     time = _time_of(log_weights)
     if varied.any():
+        # SciPy takes a tenth of a second to load, and most questions need no samples.
+        from scipy.special import chdtri
+
         sums, squares = sums[varied], squares[varied]
         between, within = (squares - sums**2 / halves) / (halves - 1), (length * sums - squares) / halves
         with np.errstate(divide="ignore"):

@@ -22,7 +22,7 @@ def reinforce(problem: Problem, start: Start | None, seconds: float) -> tuple[Ru
     sweeps = int(np.clip(seconds / (1 + len(_FEEDBACK)) / (_SECONDS_PER_ENTRY * entries + 1e-5), *_SWEEPS))
     method = BP(damping=0.5, tol=1e-6, max_sweeps=sweeps)
     plain = run = run_bp(problem, method, "max", start)
-    states = [decode(problem, plain.beliefs)]
+    states = [_decoded(problem, plain, seconds / 2)]
     if plain.converged or sweeps == _SWEEPS[0]:
         return plain, states
     for feedback in _FEEDBACK:
@@ -32,4 +32,10 @@ def reinforce(problem: Problem, start: Start | None, seconds: float) -> tuple[Ru
         widened = prior.total_range - float(push.sum(where=push > -np.inf))
         pushed = replace(problem, prior=replace(prior, logs=prior.logs + push, total_range=widened))
         run = run_bp(pushed, method, "max", run.beliefs.log_messages)
-    return plain, [*states, decode(pushed, run.beliefs)]
+    return plain, [*states, _decoded(pushed, run, seconds / 2)]
+
+
+def _decoded(problem: Problem, run: Run, seconds: float) -> Indices:
+    """Backtracking can thrash on random constraints, so under a time limit it only gets its share."""
+    job = problem.job
+    return decode(problem if job.time_limit is None else replace(problem, job=job.within(seconds)), run.beliefs)

@@ -13,6 +13,7 @@ from cavity.search.annealing import Annealer
 from cavity.search.clock import Clock
 from cavity.search.landscape import Landscape, absorb, loss, survey
 from cavity.search.reinforcement import reinforce
+from cavity.search.repair import repair
 from cavity.search.replicas import REPLICAS, replicas_of
 from cavity.search.spins import is_spin_glass, renormalise
 from cavity.search.subgraphs import solve_subgraph
@@ -27,6 +28,8 @@ _FINE_SHARE = 0.7
 _FIRST_ROUND, _GROWTH = 0.01, 3.0
 # The share of a round that goes to exact moves. Between spins they add little to annealing.
 _EXACT_SHARE, _EXACT_SHARE_OF_SPINS = 0.6, 0.05
+# The share that may go to broken constraints, until some state has met them all, and from then on.
+_REPAIR_SHARE, _LATER_REPAIR_SHARE = 0.45, 0.1
 _LARGEST_REGION, _SMALLEST_BUCKET, _LARGEST_BUCKET = 10_000, 1 << 6, 1 << 18
 
 
@@ -66,12 +69,16 @@ class Search:
         for other in states:
             absorb(self._land, self.best, other)
 
+    def make_possible(self, share: float) -> None:
+        """If the best state breaks a hard constraint, look for one that does not."""
+        if (clock := self._clock(share)).total and self.log_weight == -math.inf:
+            repair(self._land, self.best, self._rng, clock, clock.total, lambda: True)
+
+    def _clock(self, share: float) -> Clock:
+        return Clock(share * self.seconds_left, real=self._job.time_limit is not None)
+
     def improve(self, share: float) -> None:
-        land, job, clock = (
-            self._land,
-            self._job,
-            Clock(share * self.seconds_left, real=self._job.time_limit is not None),
-        )
+        land, job, clock = self._land, self._job, self._clock(share)
         if self.proved or not clock.total:
             return
         # Only a time limit lets the answer depend on the number of threads.
@@ -134,6 +141,8 @@ class _Chain:
             self._spread_labels(challenger)
             if loss(land, challenger)[0]:
                 annealer.replicas.enforce()
+                seconds = (_REPAIR_SHARE if known[0] else _LATER_REPAIR_SHARE) * length
+                repair(land, challenger, self._rng, clock, seconds, self._going)
             self._polish(challenger, (clock.now + end) / 2)
             self._cross(land, self.best, challenger)
             self._polish(self.best, end)

@@ -1,4 +1,4 @@
-"""A disorder average on one worker and on two."""
+"""Work on one worker and on two."""
 
 import time
 
@@ -10,7 +10,7 @@ import cavity as cv
 EDGES = cv.graphs.lattice((12, 12))
 
 
-def two_workers(instances=100, rounds=3):
+def disorder(instances=100, rounds=3):
     # Defined here, the function travels whole, and workers need not import this file.
     def log_z(rng):
         glass = cv.ising(EDGES, rng.normal(size=len(EDGES)), fields=rng.normal(size=144))
@@ -31,3 +31,18 @@ def two_workers(instances=100, rounds=3):
         "1.7×",
         same and one >= 1.7 * two,
     )
+
+
+def slices():
+    from distributed import Client
+
+    edges = cv.graphs.random_regular(104, 4, rng=0)
+    glass = cv.ising(edges, np.random.default_rng(0).normal(size=len(edges)), fields=0.1)
+    with cores(2), Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        two, one = best_times(
+            lambda: cv.infer(glass, method=cv.Exact(), executor=client),
+            lambda: cv.infer(glass, method=cv.Exact(), threads=1),
+            rounds=2,
+        )
+    work = f"two Dask workers, one exact job of width {cv.prepare(glass).width}"
+    yield Row(work, seconds(two), f"one local thread {seconds(one)}", f"{one / two:.2f}× faster")

@@ -27,8 +27,8 @@ def classical():
 
     code = wimax()
     matrix, edges = sparse.csr_matrix(code.matrix), code.matrix.nnz
-    # At the first flip rate no frame converges, so both sides do every sweep.
-    hopeless, easy = flips(code, 640, 0.2), flips(code, 20, 0.04)
+    # At this flip rate no frame converges, so both sides do every sweep.
+    hopeless = flips(code, 640, 0.2)
     rules = (("min-sum", codes.MinSum, "minimum_sum", 20), ("sum-product", codes.SumProduct, "product_sum", 15))
     with cores(1):
         for name, kind, their_name, target in rules:
@@ -50,14 +50,8 @@ def classical():
                     f"{target}×",
                     theirs >= target * mine,
                 )
-            peer = ldpc.BpDecoder(matrix, error_rate=0.04, **options)
-            ours = codes.Decoder(codes.Code(matrix, priors=0.04), kind(schedule="flooding", max_sweeps=SWEEPS))
-            mine, theirs = best_times(
-                lambda ours=ours: [ours.decode_syndromes(shot) for shot in easy],
-                lambda peer=peer: [peer.decode(shot) for shot in easy],
-            )
-            work, ratio = f"one frame a call, to convergence, {name}, flooding", f"{theirs / mine:.1f}× faster"
-            yield Row(work, seconds(mine / 20), f"`ldpc` {seconds(theirs / 20)}", ratio, "1×", mine < theirs)
+            for file in ("WIMAX_1440.720", "CCSDS_64_128", "MACKAY_96.3.963"):
+                yield _one_at_a_time(file, name, kind(schedule="flooding", max_sweeps=SWEEPS), options)
 
     shots, method = flips(code, 4000, 0.2), codes.MinSum()
     decoders = [codes.Decoder(code, method, threads=n) for n in (2, 1)]
@@ -65,6 +59,19 @@ def classical():
         two, one = best_times(*(lambda each=each: each.decode_syndromes(shots, priors=0.2) for each in decoders))
     work = "two threads, 4,000 frames of min-sum"
     yield Row(work, seconds(two), f"one thread {seconds(one)}", f"{one / two:.2f}× faster", "1.7×", one >= 1.7 * two)
+
+
+def _one_at_a_time(file, name, method, their_options, frames=100, chance=0.04):
+    import ldpc
+
+    matrix = sparse.csr_matrix(codes.read(DATA / f"codes/{file}.alist").matrix)
+    code, peer = codes.Code(matrix, priors=chance), ldpc.BpDecoder(matrix, error_rate=chance, **their_options)
+    ours, shots = codes.Decoder(code, method), flips(code, frames, chance)
+    mine, theirs = best_times(
+        lambda: [ours.decode_syndromes(shot) for shot in shots], lambda: [peer.decode(shot) for shot in shots]
+    )
+    work, ratio = f"one frame a call, {code.n} bits, {name}", f"{theirs / mine:.1f}× faster"
+    return Row(work, seconds(mine / frames), f"`ldpc` {seconds(theirs / frames)}", ratio, "1×", mine < theirs)
 
 
 def simulation():

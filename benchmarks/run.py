@@ -6,9 +6,9 @@ It pins cores and reads /proc, so it needs Linux.
 import argparse
 
 import against_peers
+import cluster
 import curves
 import decoding
-import disorder
 import exact
 import glasses
 import reading
@@ -30,7 +30,8 @@ PARTS = {
     "sweeps": glasses.sweeps,
     "optima": glasses.optima,
     "gset": glasses.gset,
-    "disorder": disorder.two_workers,
+    "disorder": cluster.disorder,
+    "slices": cluster.slices,
     "decoders": decoding.classical,
     "simulation": decoding.simulation,
     "quantum": decoding.quantum,
@@ -43,7 +44,7 @@ PARTS = {
 }
 
 
-WITHOUT_DATA = ("lattices", "chain", "planning", "sweeps", "disorder", "threads", "size", "start-up")
+WITHOUT_DATA = ("lattices", "chain", "planning", "sweeps", "disorder", "slices", "threads", "size", "start-up")
 
 
 def main():

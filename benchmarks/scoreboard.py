@@ -12,6 +12,7 @@ import numpy as np
 from timing import Row, cores
 
 import cavity as cv
+from cavity._core.stopwatch import stopwatch
 
 UAI = Path(__file__).parents[2] / "shared/data/uai"
 MEMORY = "8GB"
@@ -25,8 +26,9 @@ def files():
 
 
 def timed(question, model, evidence, **options):
-    start = time.perf_counter()
-    return question(model, evidence=evidence, **options), time.perf_counter() - start
+    """The answer, and the seconds that it took apart from compiling."""
+    start = stopwatch.now()
+    return question(model, evidence=evidence, **options), stopwatch.now() - start
 
 
 def scores(row, model, post):

@@ -239,3 +239,22 @@ def test_signs_and_certainty_survive_single_precision():
 def test_osd_never_gives_up_a_solution_for_a_known_bit():
     code = codes.Code([[0, 0, 1, 1, 0, 0, 1], [0, 1, 1, 1, 1, 0, 1], [1, 1, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 0, 1]])
     assert codes.Decoder(code, codes.OSD()).decode(1e9 * np.array([-1, -1, math.inf, -1, -1, 1, 1])).valid
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+@pytest.mark.parametrize("frames", [1, 40])
+def test_any_layout_of_the_input_gives_the_same_answer(rng, method, frames):
+    decoder, llrs = codes.Decoder(SMALL, method), noisy(SMALL, frames, 0.8, rng)[1].astype(np.float32)
+    for other in (np.asfortranarray(llrs), llrs.astype(">f4"), llrs.astype(float), llrs.repeat(2, axis=1)[:, ::2]):
+        assert np.array_equal(decoder.decode(other).llrs, decoder.decode(llrs).llrs)
+    shots, priors = SMALL.syndrome(rng.random(llrs.shape) < 0.05), rng.uniform(0.01, 0.2, llrs.shape)
+    expected = decoder.decode_syndromes(shots, priors=priors).llrs
+    for other in (np.asfortranarray(shots), shots.astype(bool), shots.repeat(2, axis=1)[:, ::2]):
+        assert np.array_equal(decoder.decode_syndromes(other, priors=np.asfortranarray(priors)).llrs, expected)
+    assert all(given.flags.writeable for given in (llrs, shots, priors))
+
+    wrong = shots.copy()
+    wrong[-1, 5] = 2
+    with pytest.raises(ValueError, match=rf"syndromes\[{frames - 1}, 5\] is 2"):
+        decoder.decode_syndromes(wrong, priors=priors)
+    assert np.array_equal(decoder.decode_syndromes(shots, priors=priors).llrs, expected)

@@ -38,6 +38,14 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def unchecked(compiled: Function, *examples: Any) -> Function:
+    """A kernel's machine code for arguments of these types. Numba otherwise spends microseconds a call finding them.
+
+    Nothing checks later arguments: they must have the same element types, dimensions and memory order.
+    """
+    return cast(Function, cast(Any, compiled).compile(tuple(map(numba.typeof, examples))))
+
+
 class _CompilerWatch(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
         stopwatch.pause()

@@ -39,7 +39,8 @@ def _read_only_rows(starts: Places, columns: Places) -> Rows:
 def numeric(value: ArrayLike, name: str) -> NDArray[Any]:
     """An argument as an array of real numbers, without a copy if it is one."""
     try:
-        array = np.asarray(value.toarray() if sparse.issparse(value) else value)  # type: ignore[union-attr]
+        is_sparse = type(value) is not np.ndarray and sparse.issparse(value)
+        array = np.asarray(value.toarray() if is_sparse else value)  # type: ignore[union-attr]
     except ValueError:
         raise ValueError(f"{name} has rows of unequal length") from None
     if array.dtype.kind not in "biuf":
@@ -59,7 +60,7 @@ def llr_array(llrs: ArrayLike) -> NDArray[Any]:
 def as_frames(array: NDArray[Any], length: int, name: str) -> NDArray[Any]:
     if array.ndim not in (1, 2) or array.shape[-1] != length:
         raise ValueError(f"{name} must have shape ({length},) or (frames, {length}), not {array.shape}")
-    return np.atleast_2d(array)
+    return array if array.ndim == 2 else array[None]
 
 
 def bit_array(value: ArrayLike, name: str) -> Bits:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import Bools, frozen, generator, require, whole_number
 from cavity._core.errors import TooLargeError
+from cavity._core.jit import unchecked
 from cavity._core.job import Job, Progress
 from cavity.codes.bits import Bits, Rows, Singles, as_frames, bit_array, llr_array, parities
 from cavity.codes.checks import LANES, Rule
@@ -20,7 +21,7 @@ from cavity.codes.gf2 import Elimination, eliminate
 from cavity.codes.methods import OSD, Method, MinSum, Relay, SumProduct
 from cavity.codes.osd import OrderedStatistics
 from cavity.codes.pipeline import (
-    SAW_NAN,
+    SAW_INVALID,
     TAKEN,
     Batch,
     Legs,
@@ -37,6 +38,7 @@ _EDGES_IN_A_CALL = 1 << 22
 _EDGES_FOR_A_THREAD = 1 << 18
 # OSD needs the beliefs, which are held for this many bits at a time.
 _BITS_AT_A_TIME = 1 << 24
+_NO_SYNDROMES = np.empty((0, 0), dtype=np.uint8)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +83,8 @@ class Decoder:
         self._osd = OrderedStatistics(code, self.method.order) if isinstance(self.method, OSD) else None
         self._rule, self._legs = _settings(self.method.bp if isinstance(self.method, OSD) else self.method, code.n)
         self._observables, self._spare = Rows.of(code.observables), list[Workspace]()
+        self._turns = _EDGES_IN_A_CALL // (len(code.rows.columns) + code.n + 1) + 1
+        self._kernels: dict[np.dtype[Any], Callable[..., bool]] = {}
         # The last set of uncertain bits that `_impossible` met, and its solver.
         self._elimination: tuple[Bools | None, Elimination | None] = None, None
         Job().reserve(workspace_bytes(code.rows, code.n, self._rule), "decoding this code")
@@ -100,7 +104,7 @@ class Decoder:
         frames = self.code.with_punctured(given)
         frames = np.ascontiguousarray(frames, dtype=np.float32 if frames.dtype == np.float32 else np.float64)
         batch = self._run(frames, None, keep_llrs, progress)
-        if batch.counters[SAW_NAN]:
+        if batch.counters[SAW_INVALID]:
             require(given, ~np.isnan(given), "llrs", "an LLR must be a number, or infinite")
         pick = slice(None) if given.ndim == 2 else 0
         return Decoded(
@@ -119,12 +123,16 @@ class Decoder:
 
         `priors` replaces the code's: one probability, one for each bit, or a row of them for each shot.
         """
-        given = bit_array(syndromes, "syndromes")
+        # Bytes are checked as they are decoded, which saves a pass.
+        raw = type(syndromes) is np.ndarray and syndromes.dtype == np.uint8
+        given = np.asarray(syndromes, order="C") if raw else bit_array(syndromes, "syndromes")
         shots = as_frames(given, self.code.checks, "syndromes")
         llrs = self._prior_llrs if priors is None else _llrs_of(probabilities(priors, self.code.n))
         if len(llrs) not in (1, len(shots)):
             raise ValueError(f"priors has {len(llrs)} rows, but there are {len(shots)} syndromes")
         batch, pick = self._run(llrs, shots, keep_llrs, progress), slice(None) if given.ndim == 2 else 0
+        if batch.counters[SAW_INVALID]:
+            bit_array(given, "syndromes")
         beliefs, flipped = batch.beliefs[pick] if keep_llrs else None, parities(self._observables, batch.bits)
         return DecodedSyndromes(beliefs, batch.valid[pick], batch.sweeps[pick], batch.bits[pick], flipped[pick])
 
@@ -149,18 +157,13 @@ class Decoder:
 
     def _run(self, llrs: NDArray[Any], syndromes: Bits | None, keep_llrs: bool, progress: Progress | None) -> Batch:
         count, n = len(llrs if syndromes is None else syndromes), self.code.n
+        if count <= LANES and progress is None and self._osd is None:
+            # On a short code, setting up threads and limits would take longer than the decoding.
+            self._work_through(batch := _new_batch(llrs, syndromes, count, keep_llrs), lambda: True)
+            return batch
         with Job(threads=self.threads, progress=progress) as job:
             job.reserve(count * n * (1 + 4 * keep_llrs), f"decoding {count} frames", "decode fewer at a time")
-            # Read-only and writable input would each compile the kernel.
-            batch = Batch(
-                frozen(llrs.view()),
-                frozen(np.empty((0, 0), dtype=np.uint8) if syndromes is None else syndromes.view()),
-                np.empty((count, n), dtype=np.uint8),
-                np.empty((count * keep_llrs, n), dtype=np.float32),
-                np.empty(count, dtype=np.bool_),
-                np.empty(count, dtype=np.int64),
-                np.zeros(2, dtype=np.int64),
-            )
+            batch = _new_batch(llrs, syndromes, count, keep_llrs)
             if self._osd is None:
                 self._propagate(batch, job, lambda done: job.report("decoding", done, count))
                 return batch
@@ -170,34 +173,46 @@ class Decoder:
                 inputs = batch.llrs[own] if len(llrs) > 1 else batch.llrs, batch.syndromes[own]
                 part = Batch(*inputs, batch.bits[own], beliefs, batch.valid[own], batch.sweeps[own], batch.counters)
                 self._propagate(part, job, lambda _, start=start: job.report("decoding", start, count))
-                if not batch.counters[SAW_NAN]:
+                if not batch.counters[SAW_INVALID]:
                     self._order_statistics(
                         self._osd, part, job, lambda n, start=start: job.report("decoding", start + n, count)
                     )
         return batch
 
     def _propagate(self, batch: Batch, job: Job, report: Callable[..., None]) -> None:
-        rows, count, failures = self.code.rows, len(batch.valid), list[BaseException]()
-        size = len(rows.columns) + self.code.n + 1
+        count, failed = len(batch.valid), threading.Event()
+
+        def going() -> bool:
+            report(max(min(int(batch.counters[TAKEN]), count) - LANES, 0))
+            return not failed.is_set()
 
         def work(_: int) -> None:
             try:
-                space = self._spare.pop()
-            except IndexError:
-                space = new_workspace(rows, self.code.n, self._rule)
-            space.messages.syndromes[:] = 0
-            try:
-                while run_lanes(rows, self._rule, self._legs, batch, space, _EDGES_IN_A_CALL // size + 1):
-                    if failures or batch.counters[SAW_NAN]:
-                        return
-                    give_up_where(partial(self._impossible, batch), self._legs, space)
-                    report(max(min(int(batch.counters[TAKEN]), count) - LANES, 0))
-            except BaseException as failure:
-                failures.append(failure)
+                self._work_through(batch, going)
+            except BaseException:
+                failed.set()
                 raise
-            self._spare.append(space)
 
-        job.map(work, range(min(job.threads, -(-count // LANES), count * size // _EDGES_FOR_A_THREAD + 1)))
+        edges = count * (len(self.code.rows.columns) + self.code.n + 1)
+        job.map(work, range(min(job.threads, -(-count // LANES), edges // _EDGES_FOR_A_THREAD + 1)))
+
+    def _work_through(self, batch: Batch, going: Callable[[], bool]) -> None:
+        """Take frames from the batch until none is left. A workspace that still has some in its lanes is dropped."""
+        try:
+            space = self._spare.pop()
+        except IndexError:
+            space = new_workspace(self.code.rows, self.code.n, self._rule)
+        space.messages.syndromes.fill(0)
+        arguments = self.code.rows, self._rule, self._legs, batch, space, self._turns
+        if (run := self._kernels.get(batch.llrs.dtype)) is None:
+            # Read-only and writable input would each compile the kernel.
+            example = batch._replace(llrs=frozen(batch.llrs.view()), syndromes=frozen(batch.syndromes.view()))
+            run = self._kernels[batch.llrs.dtype] = unchecked(run_lanes, *arguments[:3], example, *arguments[4:])
+        while run(*arguments):
+            if batch.counters[SAW_INVALID] or not going():
+                return
+            give_up_where(partial(self._impossible, batch), self._legs, space)
+        self._spare.append(space)
 
     def _order_statistics(self, osd: OrderedStatistics, batch: Batch, job: Job, report: Callable[..., None]) -> None:
         zero, spaces = np.zeros(self.code.checks, dtype=np.uint8), threading.local()
@@ -205,7 +220,7 @@ class Decoder:
         def work(frame: int) -> None:
             if not hasattr(spaces, "scratch"):
                 spaces.scratch = osd.scratch()
-            llrs = batch.llrs[frame if len(batch.llrs) > 1 else 0]
+            llrs = frozen(batch.llrs[frame if len(batch.llrs) > 1 else 0])
             syndrome = frozen((batch.syndromes[frame] if len(batch.syndromes) else zero).view())
             answer = (batch.beliefs[frame], batch.bits[frame], bool(batch.valid[frame]))
             batch.valid[frame] = osd.improve(llrs, syndrome, *answer, spaces.scratch)
@@ -220,13 +235,25 @@ def chosen_method(code: Code, method: Method | None) -> Method:
     return method or (Relay() if code.observables.shape[0] else SumProduct(schedule="layered"))
 
 
+def _new_batch(llrs: NDArray[Any], syndromes: Bits | None, count: int, keep_llrs: bool) -> Batch:
+    return Batch(
+        llrs,
+        _NO_SYNDROMES if syndromes is None else syndromes,
+        np.empty((count, llrs.shape[1]), np.uint8),
+        np.empty((count * keep_llrs, llrs.shape[1]), np.float32),
+        np.empty(count, np.bool_),
+        np.empty(count, np.int64),
+        np.zeros(2, np.int64),
+    )
+
+
 def _rebuilt(code: Code, method: Method, threads: int | None) -> Decoder:
     return Decoder(code, method, threads=threads)
 
 
 def _llrs_of(priors: NDArray[Any]) -> Singles:
     with np.errstate(divide="ignore"):
-        return np.atleast_2d(np.log1p(-priors) - np.log(priors)).astype(np.float32)
+        return np.atleast_2d(np.log1p(-priors) - np.log(priors)).astype(np.float32, order="C")
 
 
 def _settings(method: SumProduct | MinSum | Relay, n: int) -> tuple[Rule, Legs]:

@@ -44,8 +44,8 @@ from cavity.codes.checks import (
 
 # Finite input stops here, so that a check whose other bits are known overrules it.
 LARGEST_INPUT, _SMALLEST_INPUT = LARGEST_MESSAGE / 2**10, 1e-30
-# The entries of `Batch.counters`.
-TAKEN, SAW_NAN = range(2)
+# The entries of `Batch.counters`. The second is set by an LLR that is NaN, or a syndrome bit above 1.
+TAKEN, SAW_INVALID = range(2)
 # A frame that starts this leg with no solution may have none, which is worth an elimination to find out.
 _DOUBTFUL_LEG = 6
 
@@ -238,8 +238,6 @@ def _exchange(batch: Batch, space: Workspace, answers: int, arrivals: int) -> No
             for j in range(start, start + LANES * (len(space.priors) > 0)):
                 store(space.priors, j, select(arriving, load(WIDTH, state.totals, j), load(WIDTH, space.priors, j)))
 
-    if undefined:
-        batch.counters[SAW_NAN] = 1
     for lane in range(LANES):
         if arrivals >> lane & 1:
             own = lanes[lane]
@@ -249,3 +247,6 @@ def _exchange(batch: Batch, space: Workspace, answers: int, arrivals: int) -> No
                 wanted, others = batch.syndromes[own.frame], np.uint16(~(1 << lane))
                 for check in range(len(wanted)):
                     state.syndromes[check] = state.syndromes[check] & others | np.uint16(wanted[check] << lane)
+                    undefined |= wanted[check] >> 1
+    if undefined:
+        batch.counters[SAW_INVALID] = 1

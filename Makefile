@@ -11,7 +11,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 # Kernels index without checks. This runs the tests that reach them all on kernels compiled with checks.
-KERNEL_TESTS = $(patsubst %,tests/test_%.py,bounds codes decoders ensembles extremes factors gibbs junction linear_bounds \
+KERNEL_TESTS = $(patsubst %,tests/test_%.py,bounds codes cooling decoders ensembles extremes factors gibbs junction linear_bounds \
 	loopy population prepared search simulation spin_models stability sweep tree)
 test-bounds: $(VENV)/.installed-dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(KERNEL_TESTS)

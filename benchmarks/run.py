@@ -37,6 +37,7 @@ PARTS = {
     "quantum": decoding.quantum,
     "curves": curves.aff3ct,
     "scoreboard": scoreboard.marginals,
+    "estimates": scoreboard.denied_exactness,
     "map": scoreboard.best_states,
     "threads": scaling.threads,
     "size": scaling.size,

@@ -31,13 +31,17 @@ def timed(question, model, evidence, **options):
     return question(model, evidence=evidence, **options), stopwatch.now() - start
 
 
-def scores(row, model, post):
+def hellinger(post, truth):
+    gaps, sizes = (np.sqrt(post.marginals.flat) - np.sqrt(truth)) ** 2, post.model.cardinalities
+    return np.sqrt(np.add.reduceat(gaps, np.cumsum(sizes) - sizes) / 2).mean()
+
+
+def scores(row, post):
     """The mean Hellinger distance, the error and the bounds' width in log10 Z, and whether they hold the truth."""
     published = float(row["log10_z"]) * math.log(10)
     (lower, upper), distance = post.log_z_bounds, np.nan
     for path in UAI.glob(f"{row['name']}.*MAR*"):
-        gaps = (np.sqrt(post.marginals.flat) - np.sqrt(np.concatenate(cv.read_result(path).marginals))) ** 2
-        distance = np.sqrt(np.add.reduceat(gaps, np.cumsum(model.cardinalities) - model.cardinalities) / 2).mean()
+        distance = hellinger(post, np.concatenate(cv.read_result(path).marginals))
     # The published figures have six digits.
     slack = 1e-5 * abs(published)
     return (
@@ -61,11 +65,11 @@ def marginals(limits=(1, 20)):
         warm_up()
         for row, _, model, evidence in files():
             family = row["name"].split("_")[0]
-            found[family, "bp"].append((*scores(row, model, cv.infer(model, evidence=evidence, method=cv.BP())), False))
+            found[family, "bp"].append((*scores(row, cv.infer(model, evidence=evidence, method=cv.BP())), False))
             cv.infer(model, evidence=evidence, time_limit=0.1)
             for limit in limits:
                 post, spent = timed(cv.infer, model, evidence, time_limit=limit, memory=MEMORY)
-                found[family, limit].append((*scores(row, model, post), post.guarantee == "exact"))
+                found[family, limit].append((*scores(row, post), post.guarantee == "exact"))
                 overruns[limit].append(spent / limit)
     for (family, limit), each in found.items():
         if limit == "bp":
@@ -89,6 +93,31 @@ def marginals(limits=(1, 20)):
         yield Row(
             f"the longest run under {limit} s", f"{max(shares) * limit:.2f} s", "", "", "within 10%", max(shares) <= 1.1
         )
+
+
+def denied_exactness(limit=5):
+    """With too little memory for a junction tree, so that the estimates can be held against the exact answer."""
+    rng, cases = np.random.default_rng(0), []
+    for shape in ((20, 20), (4, 5, 10)):
+        edges = cv.graphs.lattice(shape)
+        glass = cv.ising(edges, rng.normal(size=len(edges)), fields=0.3 * rng.normal(size=math.prod(shape)))
+        name = "×".join(map(str, shape))
+        cases += [(f"{name} glass, β = {beta}", glass, None, beta, "8MB") for beta in (0.5, 1.5, 5)]
+    hardest = ("linkage_11", "linkage_14", "linkage_27")
+    cases += [(row["name"], model, seen, 1, "30MB") for row, _, model, seen in files() if row["name"] in hardest]
+    with cores(1):
+        for name, model, evidence, beta, memory in cases:
+            exact, plain, post = (
+                cv.infer(model, evidence=evidence, beta=beta, **options)
+                for options in ({"method": cv.Exact()}, {"method": cv.BP()}, {"time_limit": limit, "memory": memory})
+            )
+            ours, theirs = (
+                f"{hellinger(each, exact.marginals.flat):.4f}, {abs(each.log_z - exact.log_z) / math.log(10):.3f}"
+                for each in (post, plain)
+            )
+            lower, upper = post.log_z_bounds
+            width, held = f"bound width {(upper - lower) / math.log(10):.1f}", lower <= exact.log_z <= upper
+            yield Row(f"{name}, {memory}", ours, f"BP {theirs}", f"{width}, {post.sampling.method}", "enclosed", held)
 
 
 def toulbar2(path, model, evidence, limit):

@@ -81,8 +81,8 @@ class Answer:
     `guarantee` is "exact", "bounded" (certain bounds come with it) or "estimate". `method` names the engines used.
     `residuals` has, for each sweep of BP, the largest relative change that any message asked for, from 0 to 1.
     `converged` is False if BP stopped before its messages had settled: the numbers may then be far off.
-    `exact_cost` is set if an exact answer was passed over for its cost. `sampling` has importance sampling's own
-    estimates and standard errors, if it ran. `interrupted` says that Ctrl-C ended the work.
+    `exact_cost` is set if an exact answer was passed over for its cost. `sampling` has the samples' own estimates
+    and standard errors, if any were drawn. `interrupted` says that Ctrl-C ended the work.
     """
 
     guarantee: Guarantee

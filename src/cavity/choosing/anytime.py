@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,16 +31,18 @@ from cavity.loopy.method import BP
 from cavity.loopy.symmetry import is_paramagnet
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.solution import Solution
+from cavity.passing.weights import log_weight
 from cavity.plan.cost import Cost
 from cavity.plan.graph import FactorGraph
 from cavity.plan.ordering import SECONDS_PER_ENTRY
 from cavity.result import Answer
+from cavity.search.cooling import cool_population
 from cavity.search.landscape import survey
 from cavity.search.subgraphs import narrow
 
 # Each is a share of the time that is left when its stage begins.
 _FIRST_BP, _MORE_BP, _BP_ALONE, _LINEAR_BOUNDS, _ORDER_SEARCH = 0.03, 0.12, 0.4, 0.04, 0.06
-_CONDITIONING = 0.25
+_COOLING, _CONDITIONING = 0.6, 0.25
 _BP_ROUNDS = 4
 # The first sweep of the linear bounds cannot be cut short.
 _SECONDS_TO_BOUND_AN_EDGE = 3e-7
@@ -49,7 +52,7 @@ _SWEEPS, _MOST_SWEEPS, _TOLERANCE = 14, 200, 1e-5
 
 
 class AnytimeSolver:
-    """BP, then bounds in linear time, then ever larger clusters, and last conditioning and sampling.
+    """BP, bounds in linear time, ever larger clusters, a cooled population, and last conditioning and sampling.
 
     Between stages the search for an order goes on, and the junction tree takes over as soon as it fits the time left.
     """
@@ -140,6 +143,8 @@ class AnytimeSolver:
         for number, share in enumerate(_RUNGS):
             if number and self._try_exact(known):
                 return True
+            if share == _RUNGS[-1] and not known.believes_samples:
+                self._cool(known)
             with self._stage(known, share) as stage:
                 plan = self._orders.clusters(stage.seconds_left / _SWEEPS / self._slowness)
                 if plan is not None and plan.entries > entries:
@@ -150,9 +155,17 @@ class AnytimeSolver:
                     self._sample(known, sampler, 0.03 * stage.seconds_left)
         if sampler is not None:
             with self._stage(known, _CONDITIONING) as stage:
-                self._condition(known, sampler.best_state, stage.table_memory - memory, stage)
+                states = [sampler.best_state, *([known.population.heaviest] if known.population else [])]
+                likeliest = max(states, key=partial(log_weight, self._graph, self._conditions))
+                self._condition(known, likeliest, stage.table_memory - memory, stage)
             self._sample(known, sampler, 0.97 * self._job.seconds_left)
         return False
+
+    def _cool(self, known: Knowledge) -> None:
+        with self._stage(known, _COOLING) as stage:
+            stage.check_time()
+            problem, settled = Problem.of(self._graph, self._conditions, stage), known.trust.converged
+            known.population = cool_population(problem, self._conditions, self._rng, only_if_precise=settled)
 
     def _join(self, known: Knowledge, plan: Clusters, job: Job) -> None:
         with job.within(0.5 * job.seconds_left, known.report) as stage, suppress(OutOfTime):

@@ -9,6 +9,7 @@ from cavity._core.arrays import Floats
 from cavity._core.job import Job
 from cavity.bounded.join_graph import ClusterSolution
 from cavity.passing.solution import Sampling, Solution
+from cavity.passing.weighted import WeightedStates
 from cavity.result import Answer
 
 
@@ -23,6 +24,7 @@ class Knowledge:
     lower: float = -math.inf
     upper: float = math.inf
     sampling: Sampling | None = None
+    population: WeightedStates | None = None
     methods: dict[str, str] = field(default_factory=dict)
 
     def bound(self, method: str, *, lower: float = -math.inf, upper: float = math.inf) -> None:
@@ -43,21 +45,33 @@ class Knowledge:
 
     @property
     def believes_samples(self) -> bool:
+        return self._believes(self.sampling)
+
+    def _believes(self, sampling: Sampling | None) -> bool:
         """Samples that miss the heavy states can agree among themselves, but may then fall below the lower bound."""
-        sampling = self.sampling
         return bool(sampling and sampling.enough and (sampling.log_z or 0.0) + 5 * sampling.log_z_error >= self.lower)
 
     def conclude(self) -> tuple[Solution, float, Answer]:
         """Move the estimate toward the samples' as far as their errors warrant, and keep it within the bounds."""
-        sampling, log_z, trust = self.sampling, self.log_z, self.trust
-        methods = [trust.method, *self.methods.values()]
-        if sampling and self.believes_samples:
+        solution, log_z, trust, population = self.solution, self.log_z, self.trust, self.population
+        sampling, methods = self.sampling, [trust.method, *self.methods.values()]
+        if population and self._rank(population.sampling) >= self._rank(sampling):
+            sampling = population.sampling
+        else:
+            population = None
+        believed = self._believes(sampling)
+        # Even a few cooled families are nearer the truth than messages that have not settled.
+        if sampling and (believed or (population and not trust.converged)):
             assert sampling.log_z is not None
             assert sampling.marginals is not None
             assert sampling.marginal_errors is not None
-            log_z = float(_shrunk(log_z, sampling.log_z, sampling.log_z_error))
-            self.solution.marginals = _shrunk(self.solution.marginals, sampling.marginals, sampling.marginal_errors)
-            methods, trust = [*methods, "sampling"], replace(trust, converged=True)
+            log_z += (1 - _share(log_z, sampling.log_z, sampling.log_z_error)) * (sampling.log_z - log_z)
+            kept = _share(solution.marginals, sampling.marginals, sampling.marginal_errors)
+            marginals = kept * solution.marginals + (1 - kept) * sampling.marginals
+            if population and (kept < 0.5 or not trust.converged):
+                solution = population
+            solution.marginals = marginals
+            methods, trust = [*methods, sampling.method], replace(trust, converged=believed)
         trust = replace(
             trust,
             guarantee="bounded" if self.upper < math.inf else "estimate",
@@ -66,13 +80,15 @@ class Knowledge:
             sampling=sampling,
         )
         log_z = min(max(log_z, self.lower), self.upper)
-        if isinstance(self.solution, ClusterSolution):
-            self.solution.log_z = log_z
-        return self.solution, log_z, trust
+        if isinstance(solution, ClusterSolution | WeightedStates):
+            solution.log_z = log_z
+        return solution, log_z, trust
+
+    def _rank(self, sampling: Sampling | None) -> float:
+        return sampling.effective if sampling and self._believes(sampling) else 0.0
 
 
-def _shrunk(biased: Floats | float, noisy: Floats | float, errors: Floats | float) -> Floats:
-    """James and Stein's mix. Their squared distance is about the noise's variance plus the other's squared bias."""
-    distance, variance = float(np.sum(np.subtract(biased, noisy) ** 2)), float(np.sum(np.square(errors)))
-    share = min(variance / distance, 1.0) if distance else 0.0
-    return np.asarray(share * biased + (1 - share) * noisy)
+def _share(biased: Floats | float, noisy: Floats | float, errors: Floats | float) -> float:
+    """The first's part in James and Stein's mix. Their squared distance is about its squared bias plus the noise."""
+    distance, noise = (float(np.hypot.reduce(np.ravel(each), initial=0.0)) for each in (biased - noisy, errors))
+    return min(noise / distance, 1.0) ** 2 if distance else 0.0

@@ -32,10 +32,10 @@ class Stability(NamedTuple):
 
 
 class Sampling(NamedTuple):
-    """What importance sampling found. Its errors are standard errors: statistical, and no bounds.
+    """What sampling found. Its errors are standard errors: statistical, and no bounds.
 
     `effective` is the number of samples that the weights leave.
-    The estimates are None if no sample had positive weight. The last two have an entry for every state.
+    The estimates are None if no sample had positive weight. The two arrays have an entry for every state.
     """
 
     drawn: int
@@ -45,6 +45,7 @@ class Sampling(NamedTuple):
     log_z_error: float
     marginals: Floats | None
     marginal_errors: Floats | None
+    method: str = "importance sampling"
 
     @property
     def enough(self) -> bool:

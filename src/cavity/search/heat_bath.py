@@ -44,8 +44,8 @@ def place(land: Landscape, chains: Chains) -> None:
 
 
 @kernel
-def sweep(land: Landscape, chains: Chains, start: int, stop: int, times: int) -> None:
-    """Draw each variable of a range in turn, given all the others. Its present state must have a finite level."""
+def sweep(land: Landscape, chains: Chains, start: int, stop: int, times: int, t: float) -> None:
+    """Draw each variable of a range in turn from exp(t × level). Its present state must have a finite level."""
     adjacency, weights = land.adjacency, chains.weights
     for _ in range(times):
         for i in range(start, stop):
@@ -59,7 +59,7 @@ def sweep(land: Landscape, chains: Chains, start: int, stop: int, times: int) ->
                 at = load(_WIDTH, chains.positions, a) - stride * old
                 for x in range(q):
                     store(weights, x, load(_WIDTH, weights, x) + take(land.levels, at + stride * x))
-            step = _choose(weights, q, _uniform(chains.generator)) - old
+            step = _choose(weights, q, t, _uniform(chains.generator)) - old
             if bits_of(step != 0):
                 store(chains.states, i, old + step)
                 for n in range(adjacency.starts[i], adjacency.starts[i + 1]):
@@ -88,14 +88,14 @@ def tally(land: Landscape, chains: Chains, visits: Indices) -> None:
 
 
 @inline
-def _choose(weights: Floats, q: int, uniform: Vector) -> Vector:
+def _choose(weights: Floats, q: int, t: float, uniform: Vector) -> Vector:
     """Turn q rows of log weights into running sums, and draw a row."""
     top, total = filled(_WIDTH, -math.inf), filled(_WIDTH, 0.0)
     for x in range(q):
         top = maximum(top, load(_WIDTH, weights, x))
     # `exp` turns a zero into 3e-308. That is never drawn, as the total is at least 1 and `uniform` at least 2^-53.
     for x in range(q):
-        total += exp(load(_WIDTH, weights, x) - top)
+        total += exp((load(_WIDTH, weights, x) - top) * t)
         store(weights, x, total)
     chosen = filled(_WIDTH, np.int32(0))
     for x in range(q - 1):

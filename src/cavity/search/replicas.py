@@ -57,22 +57,24 @@ def replicas_of(land: Landscape, start: Indices, rng: np.random.Generator) -> Re
     return (_SpinReplicas if is_spin_glass(land) else _FactorReplicas)(land, start, seeds)
 
 
-class _Bonds(NamedTuple):
+class Bonds(NamedTuple):
     starts: Ints
     neighbours: Indices
     couplings: Singles
     fields: Singles
 
 
+def bonds_of(land: Landscape, couplings: Floats, fields: Floats, unit: float) -> Bonds:
+    adjacency = land.adjacency
+    neighbours = adjacency.variables[2 * adjacency.factors.astype(np.int64) + 1 - adjacency.slots]
+    return Bonds(adjacency.starts, neighbours, _single(couplings[adjacency.factors], unit), _single(fields, unit))
+
+
 class _SpinReplicas:
     def __init__(self, land: Landscape, start: Indices, seeds: NDArray[np.uint32]) -> None:
         adjacency, (couplings, fields) = land.adjacency, couplings_and_fields(land)
         self.scale, self.largest = _typical_and_largest(2 * np.abs(couplings))
-        self._bonds = _Bonds(
-            adjacency.starts,
-            adjacency.variables[2 * adjacency.factors.astype(np.int64) + 1 - adjacency.slots],
-            *(_single(values, self.scale / 2) for values in (couplings[adjacency.factors], fields)),
-        )
+        self._bonds = bonds_of(land, couplings, fields, self.scale / 2)
         self._spins, self._seeds = rows(len(start), _WIDTH, np.float32), seeds
         self._spins.reshape(-1, REPLICAS)[:] = 1 - 2 * start[:, None]
         self.sweep_seconds = 4e-9 * len(start) + 1e-9 * len(adjacency.factors)
@@ -143,7 +145,7 @@ def _single(values: Floats, unit: float) -> Singles:
 
 
 @inline
-def _next(seeds: Vector) -> Vector:
+def xorshift(seeds: Vector) -> Vector:
     """Marsaglia's 32-bit xorshift."""
     seeds ^= seeds << 13
     seeds ^= seeds >> 17
@@ -157,24 +159,26 @@ def _exponential(seeds: Vector) -> Vector:
     return convert(((127 + 31) << 23) - bits, np.float32) * (math.log(2) / 2**23)
 
 
+@inline
+def local_field(bonds: Bonds, spins: Singles, i: int) -> Vector:
+    neighbours, couplings = bonds.neighbours[bonds.starts[i] : bonds.starts[i + 1]], bonds.couplings[bonds.starts[i] :]
+    field, other = filled(_WIDTH, bonds.fields[i]), filled(_WIDTH, np.float32(0))
+    # Two running sums, so that neither waits for the other.
+    for pair in range(len(neighbours) >> 1):
+        field += couplings[2 * pair] * load(_WIDTH, spins, neighbours[2 * pair])
+        other += couplings[2 * pair + 1] * load(_WIDTH, spins, neighbours[2 * pair + 1])
+    if len(neighbours) & 1:
+        field += couplings[len(neighbours) - 1] * load(_WIDTH, spins, neighbours[len(neighbours) - 1])
+    return field + other
+
+
 @kernel
-def _sweep_spins(bonds: _Bonds, temperatures: Singles, generator: NDArray[np.uint32], spins: Singles) -> int:
+def _sweep_spins(bonds: Bonds, temperatures: Singles, generator: NDArray[np.uint32], spins: Singles) -> int:
     seeds, uphill = load(_WIDTH, generator, 0), 0
     for sweep in range(len(temperatures)):
         for i in range(len(bonds.fields)):
-            neighbours, couplings = (
-                bonds.neighbours[bonds.starts[i] : bonds.starts[i + 1]],
-                bonds.couplings[bonds.starts[i] :],
-            )
-            field, other = filled(_WIDTH, bonds.fields[i]), filled(_WIDTH, np.float32(0))
-            # Two running sums, so that neither waits for the other.
-            for pair in range(len(neighbours) >> 1):
-                field += couplings[2 * pair] * load(_WIDTH, spins, neighbours[2 * pair])
-                other += couplings[2 * pair + 1] * load(_WIDTH, spins, neighbours[2 * pair + 1])
-            if len(neighbours) & 1:
-                field += couplings[len(neighbours) - 1] * load(_WIDTH, spins, neighbours[len(neighbours) - 1])
-            spin, seeds = load(_WIDTH, spins, i), _next(seeds)
-            cost = spin * (field + other)
+            spin, seeds = load(_WIDTH, spins, i), xorshift(seeds)
+            cost = spin * local_field(bonds, spins, i)
             taken = cost <= temperatures[sweep] * _exponential(seeds)
             store(spins, i, select(taken, -spin, spin))
             uphill += count_bits(bits_of(taken & (cost > _ROUNDING)))
@@ -196,7 +200,7 @@ def _sweep_factors(
     for sweep in range(len(temperatures)):
         for i in range(len(model.offsets) - 1):
             first, q = model.offsets[i], model.offsets[i + 1] - model.offsets[i]
-            old, seeds = load(_WIDTH, states, i), _next(seeds)
+            old, seeds = load(_WIDTH, states, i), xorshift(seeds)
             # Any state, its own too: a move that is always offered would let ties cycle for ever.
             new = convert((convert(seeds, np.int64) * q) >> 32, np.int32)
             new = select((new == old) & ((seeds & 7) != 0), select(old == q - 1, 0, old + 1), new)
@@ -209,7 +213,7 @@ def _sweep_factors(
             for n in range(model.starts[i], model.starts[i + 1]):
                 at = load(_WIDTH, positions, model.factors[n])
                 cost += take(model.levels, at) - take(model.levels, at + model.strides[n] * (new - old))
-            seeds = _next(seeds)
+            seeds = xorshift(seeds)
             taken = cost <= temperatures[sweep] * _exponential(seeds)
             step = select(taken, new - old, 0)
             if bits_of(step != 0):

@@ -50,7 +50,7 @@ class Walk:
                 seconds = min(seconds, self._next_block - self.spent)
             times = min(sweeps, 1 + int(seconds / self._sweep_seconds))
             for start, stop in self._pieces:
-                sweep(self.land, self.chains, start, stop, times)
+                sweep(self.land, self.chains, start, stop, times, 1.0)
             self.spent += times * self._sweep_seconds
             sweeps -= times
 

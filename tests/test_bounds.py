@@ -150,3 +150,15 @@ def test_a_hub_and_bad_options():
         cv.most_probable(wheel, method=cv.JoinGraph())
     with pytest.raises(cv.TooLargeError, match="lower ibound"):
         cv.infer(cv.ising(cv.graphs.lattice((40, 40))), method=cv.MiniBuckets(ibound=22), memory="100MB")
+
+
+def test_samples_that_overrule_the_messages_also_give_the_joints_and_the_energy():
+    # Two separate magnets, whose messages stay in one ordered state or in none. The long check brings carries.
+    edges = cv.graphs.lattice((8, 8))
+    model = cv.Model([2] * 129, [cv.Ising(np.vstack([edges, edges + 64]), 0.8), cv.Parity(list(range(8)))])
+    exact, post = (cv.infer(model, evidence={128: 1}, method=each) for each in (None, cv.MiniBuckets(ibound=4)))
+    assert (post.guarantee, post.sampling.enough) == ("bounded", True)
+    pairs = [0, 27, 64, 27], [63, 28, 127, 100]
+    assert post.correlation(*pairs) == pytest.approx(exact.correlation(*pairs), abs=0.15)
+    assert post.joint([128, 27]) == pytest.approx(np.array([[0, 0], [0.5, 0.5]]), abs=0.08)
+    assert [post.energy, post.entropy] == pytest.approx([exact.energy, exact.entropy], abs=1)

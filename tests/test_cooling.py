@@ -11,7 +11,7 @@ import cavity as cv
 from cavity._core.job import Job
 from cavity.conditions import Conditions
 from cavity.loopy.engine import Problem
-from cavity.passing.weighted import WeightedStates
+from cavity.passing.weighted import WeightedStates, summarise
 from cavity.plan.graph import FactorGraph
 from cavity.search.cooling import Population
 from cavity.search.landscape import survey
@@ -29,8 +29,7 @@ def cooled(model, size, steps, seed, threads=1, **question):
         population = Population(land, mover_of(land), size, np.random.default_rng(seed), job, threads)
         for t in np.linspace(0, 1, steps + 1)[1:]:
             population.cool(t)
-    found = population.states(), population.weights, population.families, population.log_z
-    return WeightedStates(graph, conditions, *found).sampling
+    return summarise(graph, population.states(), population.weights, population.families, population.log_z)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -39,7 +38,8 @@ def test_every_state_at_its_own_weight_answers_exactly(seed):
     if not (truth := Enumeration(model, **question)).possible:
         return
     states, (graph, conditions) = np.argwhere(truth.p > 0), checked(model, **question)
-    found = WeightedStates(graph, conditions, states, truth.p[truth.p > 0], np.arange(len(states)), truth.log_z)
+    sampling = summarise(graph, states, weights := truth.p[truth.p > 0], np.arange(len(states)), truth.log_z)
+    found = WeightedStates(graph, conditions, states, weights, sampling, Job())
     assert_allclose(found.marginals, truth.marginals, atol=1e-12)
     assert_allclose(found.energy_and_entropy(), (truth.energy, truth.entropy), atol=1e-9)
     for asked in ([], [graph.size - 1, 0][: graph.size]):
@@ -69,6 +69,13 @@ def test_a_large_population_matches_enumeration(rng, threads):
         assert (np.abs(found.marginals - truth.marginals) < 1e-3 + 4.5 * found.marginal_errors).all()
 
 
+def test_a_pinned_spin_swamps_none_of_its_bonds(rng):
+    edges = cv.graphs.lattice((3, 3), periodic=True)
+    glass = cv.ising(edges, rng.normal(size=18), fields=[1e12, *[0.3] * 8])
+    found = cooled(glass, 32_000, 12, 0)
+    assert (np.abs(found.marginals - Enumeration(glass).marginals) < 1e-3 + 4.5 * found.marginal_errors).all()
+
+
 def test_standard_errors_match_the_scatter_between_runs(rng):
     edges = cv.graphs.lattice((8, 8))
     glass = cv.ising(edges, rng.normal(size=len(edges)), fields=0.2)
@@ -81,10 +88,10 @@ def test_standard_errors_match_the_scatter_between_runs(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("beta", [3, 1e6])
-def test_a_cold_glass_gets_a_good_answer_under_a_time_limit(rng, beta):
+@pytest.mark.parametrize(("beta", "field"), [(3, 0.5), (1e6, 0.5), (3, 0)])
+def test_a_cold_glass_gets_a_good_answer_under_a_time_limit(rng, beta, field):
     edges = cv.graphs.lattice((4, 5, 8))
-    glass = cv.ising(edges, rng.choice([-1, 1], len(edges)), fields=0.5)
+    glass = cv.ising(edges, rng.choice([-1, 1], len(edges)), fields=field)
     exact = cv.infer(glass, beta=beta)
     post = pickle.loads(pickle.dumps(cv.infer(glass, beta=beta, time_limit=3, memory="4MB")))
     assert (exact.guarantee, post.guarantee, post.sampling.method) == ("exact", "bounded", "population annealing")

@@ -291,7 +291,7 @@ def _ranked(
     problem = reduce_within(graph, conditions, seconds, job)
     maximised = np.full(len(problem.free), over is None)
     maximised[list(positions)] = True
-    scheme = plan_scheme(problem, Want.NOTHING, seconds, job, maximised=maximised)
+    scheme = plan_scheme(problem, Want.NOTHING, seconds, request.planning_job(), maximised=maximised)
     states = math.prod(problem.domains.counts[maximised][:10_000].tolist())
     job.reserve(min(count, states) * (16 * graph.size + 1000), f"keeping {count} states", "ask for fewer")
     return [

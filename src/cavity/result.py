@@ -186,7 +186,8 @@ class Posterior(PartitionFunction, _OfModel):
         """The joint marginal of a few variables, with an axis for each in the order asked."""
         positions = self.model.distinct_indices(variables, "variables")
         size = math.prod(int(self.model.cardinalities[i]) for i in positions)
-        Job().reserve(64 * size, f"a joint of {len(positions)} variables", "ask for fewer, or draw samples")
+        for job, each in ((Job(), 64), (Job(**self.limits), 8)):
+            job.reserve(each * size, f"a joint of {len(positions)} variables", "ask for fewer, or draw samples")
         return self.solution.joint(positions)
 
     def correlation(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:

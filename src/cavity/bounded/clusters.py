@@ -86,7 +86,7 @@ class Clusters:
     def memory(self) -> int:
         """Bytes for messages and contexts, the factors, the program, a batch of samples and the kernels' scratch."""
         factors, messages = (int(part.sum()) for part in np.split(self.tables["size"], [self.factors]))
-        sampling = 8 * min(BATCH_SAMPLES * 3 * int(self.counts.sum()), 3 * BATCH_NUMBERS)
+        sampling = 32 * min(BATCH_SAMPLES * int(self.counts.sum()), BATCH_NUMBERS)
         return 16 * messages + 40 * factors + 1500 * len(self.clusters) + 200 * self.factors + sampling + 600_000
 
     @cached_property

@@ -12,16 +12,19 @@ import numpy as np
 
 from cavity._core.arrays import Bools, Floats, Indices, Ints, Records
 from cavity._core.jit import as_index, inline, kernel
-from cavity._core.job import ranges
+from cavity._core.job import Job, ranges
 from cavity._core.vectors import Vector, Width, convert, exp, filled, load, log, maximum, rows, select, store, take
 from cavity._core.vectors import total as total_of
 from cavity.bounded.clusters import BATCH_NUMBERS, BATCH_SAMPLES
 from cavity.bounded.minibuckets import MiniBucketBound
 from cavity.bounded.program import SHIFT
+from cavity.bounded.reservoir import Reservoir
 from cavity.passing.solution import Sampling
+from cavity.passing.weighted import WeightedStates
 
 _LANES = 8
 _WIDTH = Width(_LANES)
+_KEPT_BATCHES = 8
 
 
 class _Proposal(NamedTuple):
@@ -90,6 +93,7 @@ class Sampler:
             np.zeros(count, np.int64),
         )
         self._best = np.zeros(len(groups), dtype=np.int32)
+        self._reservoir = Reservoir(plan, groups, _KEPT_BATCHES * self.batch)
 
     def draw(self) -> None:
         """Add a batch of samples to the estimates."""
@@ -98,6 +102,7 @@ class Sampler:
         base = np.where(tops > -np.inf, tops, 0.0)
         weights, shrink = np.exp(logs - base[:, None]), np.exp(self._tops - base)
         self._sums = self._sums * [shrink, shrink**2] + [weights.sum(axis=1), (weights**2).sum(axis=1)]
+        self._reservoir.refresh(self._draws.chosen.reshape(-1, self.batch), weights, self._sums[0], self._rng)
         self._moments *= np.array([shrink, shrink**2, shrink**2])[:, groups]
         _add_moments(self._draws.shares, weights.reshape(-1), groups, self.batch // _LANES, self._moments)
         self._tops, self.count, self._positive = (
@@ -138,6 +143,12 @@ class Sampler:
         )
         marginals, errors = passes.by_state(means), passes.by_state(np.sqrt(variances), fixed=0.0)
         return Sampling(self.count, positive, float(effective.min()), log_z, error, marginals, errors)
+
+    def kept(self, sampling: Sampling, job: Job) -> WeightedStates:
+        """Some of the samples behind a summary that has found a positive weight."""
+        problem, states = self._passes.plan.problem, self._reservoir.states.copy()
+        weights = np.full(len(states), 1 / len(states))
+        return WeightedStates(problem.graph, problem.conditions, states, weights, sampling, job)
 
     def _descend(self, sharpness: float) -> Floats:
         draws, vectors = self._draws, self.batch // _LANES

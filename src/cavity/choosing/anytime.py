@@ -210,7 +210,7 @@ class AnytimeSolver:
                     break
         finally:
             if sampler.count:
-                known.sampled(sampler.summary())
+                known.sampled(sampler)
 
     def _condition(self, known: Knowledge, state: Indices, memory: float, job: Job) -> None:
         """Hold a few variables in a likely state, and sum over all the others exactly: a part of Z."""

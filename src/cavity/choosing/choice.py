@@ -34,7 +34,6 @@ from cavity.plan.parts import Part, label_components, restrict
 
 # Below these sizes a model is planned whole, and its components matter only if that fails.
 _MANY_VARIABLES, _MANY_ENTRIES = 20_000, 10**7
-_PLANNING_SHARE = 0.25
 
 
 def choose(graph: FactorGraph, conditions: Conditions, request: Request) -> Solver:
@@ -82,10 +81,7 @@ class _Division:
     def __init__(self, graph: FactorGraph, conditions: Conditions, request: Request) -> None:
         self._graph, self._conditions, self._request = graph, conditions, request
         self._seconds_left = request.seconds
-        # Under a time limit, most of it must be left for the answer.
-        self._planning = (
-            request.job.within(_PLANNING_SHARE * request.job.seconds_left) if request.anytime else request.job
-        )
+        self._planning = request.planning_job()
         self._parts: list[tuple[Ints, Solver]] = []
         self._wide = np.zeros(graph.size, dtype=np.bool_)
         self._refusals: list[TooWide] = []

@@ -7,9 +7,10 @@ import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity._core.job import Job
+from cavity.bounded.importance import Sampler
 from cavity.bounded.join_graph import ClusterSolution
 from cavity.passing.solution import Sampling, Solution
-from cavity.passing.weighted import WeightedStates
+from cavity.passing.weighted import ANNEALING, WeightedStates
 from cavity.result import Answer
 
 
@@ -24,6 +25,7 @@ class Knowledge:
     lower: float = -math.inf
     upper: float = math.inf
     sampling: Sampling | None = None
+    samples: WeightedStates | None = None
     population: WeightedStates | None = None
     methods: dict[str, str] = field(default_factory=dict)
 
@@ -34,9 +36,10 @@ class Knowledge:
             self.upper, self.methods["upper"] = upper, method
         self.report()
 
-    def sampled(self, sampling: Sampling) -> None:
+    def sampled(self, sampler: Sampler) -> None:
+        sampling = sampler.summary()
         if self.sampling is None or sampling.effective > self.sampling.effective:
-            self.sampling = sampling
+            self.sampling, self.samples = sampling, sampler.kept(sampling, self.job) if sampling.enough else None
 
     def report(self, *_: object) -> None:
         if (limit := self.job.time_limit) is not None:
@@ -53,25 +56,14 @@ class Knowledge:
 
     def conclude(self) -> tuple[Solution, float, Answer]:
         """Move the estimate toward the samples' as far as their errors warrant, and keep it within the bounds."""
-        solution, log_z, trust, population = self.solution, self.log_z, self.trust, self.population
-        sampling, methods = self.sampling, [trust.method, *self.methods.values()]
-        if population and self._rank(population.sampling) >= self._rank(sampling):
-            sampling = population.sampling
-        else:
-            population = None
-        believed = self._believes(sampling)
+        solution, log_z, trust, sampling, samples = self.solution, self.log_z, self.trust, self.sampling, self.samples
+        if self.population and self._rank(self.population.sampling) >= self._rank(sampling):
+            sampling, samples = self.population.sampling, self.population
+        believed, methods = self._believes(sampling), [trust.method, *self.methods.values()]
         # Even a few cooled families are nearer the truth than messages that have not settled.
-        if sampling and (believed or (population and not trust.converged)):
-            assert sampling.log_z is not None
-            assert sampling.marginals is not None
-            assert sampling.marginal_errors is not None
-            log_z += (1 - _share(log_z, sampling.log_z, sampling.log_z_error)) * (sampling.log_z - log_z)
-            kept = _share(solution.marginals, sampling.marginals, sampling.marginal_errors)
-            marginals = kept * solution.marginals + (1 - kept) * sampling.marginals
-            if population and (kept < 0.5 or not trust.converged):
-                solution = population
-            solution.marginals = marginals
-            methods, trust = [*methods, sampling.method], replace(trust, converged=believed)
+        if samples and (believed or (samples.sampling.method == ANNEALING and not trust.converged)):
+            solution, log_z = _mixed(solution, log_z, samples, settled=trust.converged)
+            methods, trust = [*methods, samples.sampling.method], replace(trust, converged=believed)
         trust = replace(
             trust,
             guarantee="bounded" if self.upper < math.inf else "estimate",
@@ -86,6 +78,21 @@ class Knowledge:
 
     def _rank(self, sampling: Sampling | None) -> float:
         return sampling.effective if sampling and self._believes(sampling) else 0.0
+
+
+def _mixed(solution: Solution, log_z: float, samples: WeightedStates, *, settled: bool) -> tuple[Solution, float]:
+    """Mix ln Z and the marginals. Joints and the energy come from whichever side should be the nearer."""
+    errors, before = samples.sampling.marginal_errors, solution.marginals
+    assert errors is not None
+    log_z_shift = (1 - _share(log_z, samples.log_z, samples.sampling.log_z_error)) * (samples.log_z - log_z)
+    kept = _share(before, samples.marginals, errors)
+    marginals = kept * before + (1 - kept) * samples.marginals
+    # Both gauge the squared error of a variable's beliefs, which among samples is about 1 / their number. Only the
+    # first shows it where symmetry makes every marginal right.
+    bias = max(abs(log_z_shift) / solution.graph.size, 4 * float(np.mean((marginals - before) ** 2)))
+    nearer = solution if settled and bias * samples.effective <= 1 else samples
+    nearer.marginals = marginals
+    return nearer, log_z + log_z_shift
 
 
 def _share(biased: Floats | float, noisy: Floats | float, errors: Floats | float) -> float:

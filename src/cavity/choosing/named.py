@@ -123,7 +123,7 @@ class ClusterSolver(_NamedSolver):
             sampler.draw()
             job.report("importance sampling", min(sampler.count, method.samples), method.samples)
         if sampler.count:
-            known.sampled(sampler.summary())
+            known.sampled(sampler)
         known.bound("mini-buckets", lower=sampler.lower_bound, upper=min(uppers))
         for lower in bound.lower_bounds(0 if job.out_of_time else method.max_sweeps):
             known.bound("mini-buckets", lower=lower)

@@ -22,6 +22,7 @@ Question = Literal["posterior", "log_z", "best_state"]
 # Under a time limit, the junction tree starts at once if it should take no more than this share. Otherwise a quick
 # estimate comes first, to fall back on.
 _SAFE_SHARE = 0.3
+_PLANNING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Request:
     def generator(self) -> np.random.Generator:
         """Without a seed, a fixed one, so that the same question gets the same answer."""
         return generator(0 if self.rng is None else self.rng)
+
+    def planning_job(self) -> Job:
+        """Under a time limit, most of it must be left for the answer."""
+        return self.job.within(_PLANNING_SHARE * self.job.seconds_left) if self.anytime else self.job
 
     @property
     def want(self) -> Want:

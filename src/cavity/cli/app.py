@@ -144,6 +144,8 @@ def most_probable(
     plot_convergence: o.PlotConvergence = None,
 ) -> None:
     """Print the most probable state, or on a wide model the best that a search finds in --time-limit."""
+    if method in (o.MethodName.JOIN_GRAPH, o.MethodName.TREE_REWEIGHTED):
+        raise ValueError(f"--method {method} finds no best state; use auto, exact, bp or mini-buckets")
     with progress_bar() as progress:
         from cavity.cli import render
 

@@ -6,17 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from cavity._core.arrays import Floats, Indices
-from cavity._core.errors import Impossible
-from cavity._core.job import Job
+from cavity._core.errors import Impossible, TooLargeError
+from cavity._core.job import Job, format_bytes
 from cavity.factors.mass import normalised_logs
 from cavity.junction.machine import Machine
-from cavity.junction.planning import PATIENT_SECONDS, plan_scheme
+from cavity.junction.planning import PATIENT_SECONDS, TooWide, plan_scheme
 from cavity.junction.problem import Reduced, reduce_problem
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import draw
 from cavity.junction.sums import Sums, add_up
 from cavity.passing.beliefs import mean_energy
 from cavity.passing.solution import ProbingSolution
+from cavity.plan.cost import format_seconds
 
 
 class JunctionSolution(ProbingSolution):
@@ -65,4 +66,11 @@ class JunctionSolution(ProbingSolution):
         same = replace(scheme, problem=problem, want=want, order=scheme.order[problem.free[scheme.order]])
         if not scheme.cutset and same.seconds <= 1.5 * scheme.seconds and same.fits(job.table_memory):
             return same
-        return plan_scheme(problem, want, PATIENT_SECONDS, job, known=scheme.whole_order)
+        try:
+            return plan_scheme(problem, want, PATIENT_SECONDS, job, known=scheme.whole_order)
+        except TooWide as refusal:
+            asked = "finding the energy and entropy" if want is Want.THERMODYNAMICS else "this further question"
+            limits = f"{format_bytes(job.table_memory)} and {format_seconds(PATIENT_SECONDS)}"
+            raise TooLargeError(
+                f"{asked} needs {refusal.cost}, but the limits are {limits}; the marginals and ln Z needed less"
+            ) from None

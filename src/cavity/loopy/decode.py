@@ -81,7 +81,7 @@ def decode(problem: Problem, beliefs: Beliefs) -> Indices:
     for call in range(calls):
         outcome = _descend(_MAX, network, adjacency, search, prior, step, scratch)
         problem.job.report("choosing a state", int(search.cursor[_DEPTH]), graph.size)
-        if outcome != _UNFINISHED or (problem.job.out_of_time and call * _PASSES > calls):
+        if outcome != _UNFINISHED or (problem.job.out_of_time and (call + 1) * _PASSES > calls - _EXTRA_CALLS):
             break
     if outcome == _EXHAUSTED:
         raise Impossible

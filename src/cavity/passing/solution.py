@@ -168,9 +168,7 @@ class ProbingSolution(ClampingSolution):
 
     def _joints(self, scopes: Indices) -> Floats:
         shape = (len(scopes), *self.graph.cardinalities[scopes[0]].tolist())
-        Job(**self._limits).reserve(
-            64 * np.prod(shape, dtype=float), "these joint marginals", "ask for fewer variables"
-        )
+        Job(**self._limits).reserve(64 * np.prod(shape, dtype=float), "finding these joints", "ask for fewer variables")
         return self.probed(scopes).reshape(shape)
 
 

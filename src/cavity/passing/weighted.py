@@ -16,11 +16,22 @@ from cavity.passing.beliefs import mean_energy
 from cavity.passing.solution import Sampling, WholeSolution, spin_correlation
 from cavity.plan.graph import FactorGraph
 
-_ENTRIES_AT_A_TIME = 1 << 18
+_ENTRIES_AT_A_TIME = 1 << 16
+ANNEALING = "population annealing"
+
+
+def summarise(graph: FactorGraph, states: NDArray[Any], weights: Floats, families: Ints, log_z: float) -> Sampling:
+    """Of an annealed population, in which only different `families` are independent."""
+    shares, moments = np.bincount(families, weights).astype(np.float64), np.zeros((4, graph.offsets[-1]))
+    _by_family(states, weights, families, np.argsort(families), shares, graph.offsets, moments)
+    (means, mixed, squares, _), spread, drawn = moments, float(shares @ shares), len(weights)
+    errors = np.sqrt(np.maximum(squares - 2 * means * mixed + means**2 * spread, 0.0))
+    error = math.sqrt(max(spread - 1 / drawn, 0.0))
+    return Sampling(drawn, drawn, 1 / spread, log_z, error, np.minimum(means, 1.0), errors, ANNEALING)
 
 
 class WeightedStates(WholeSolution):
-    """`states` is (samples, variables). Only different `families` are independent, so `sampling` counts those."""
+    """`states` is (samples, variables), and `weights` sum to 1. They may be only some of those behind `sampling`."""
 
     def __init__(
         self,
@@ -28,22 +39,14 @@ class WeightedStates(WholeSolution):
         conditions: Conditions,
         states: NDArray[Any],
         weights: Floats,
-        families: Ints,
-        log_z: float,
+        sampling: Sampling,
+        job: Job,
     ) -> None:
-        self.graph, self._conditions, self._states, self._weights, self.log_z = (
-            graph,
-            conditions,
-            states,
-            weights,
-            log_z,
-        )
-        shares, moments = np.bincount(families, weights).astype(np.float64), np.zeros((4, graph.offsets[-1]))
-        _by_family(states, weights, families, np.argsort(families), shares, graph.offsets, moments)
-        (means, mixed, squares, _), spread, drawn = moments, float(shares @ shares), len(weights)
-        errors = np.sqrt(np.maximum(squares - 2 * means * mixed + means**2 * spread, 0.0))
-        self.marginals, error = np.minimum(means, 1.0), math.sqrt(max(spread - 1 / drawn, 0.0))
-        self.sampling = Sampling(drawn, drawn, 1 / spread, log_z, error, self.marginals, errors, "population annealing")
+        assert sampling.log_z is not None
+        assert sampling.marginals is not None
+        self.graph, self._conditions, self._states, self._weights = graph, conditions, states, weights
+        self.sampling, self.log_z, self.marginals = sampling, sampling.log_z, sampling.marginals
+        self.effective, self._limits = min(sampling.effective, len(weights)), job.limits
 
     @property
     def heaviest(self) -> Indices:
@@ -52,7 +55,8 @@ class WeightedStates(WholeSolution):
     def energy_and_entropy(self) -> tuple[float, float]:
         conditions, energy = self._conditions, self._energy
         soft = mean_energy(self.graph, conditions.likelihoods, self.marginals)
-        return energy, self.log_z + conditions.beta * energy + soft
+        entropy = self.log_z + conditions.beta * energy + soft
+        return energy, float(np.clip(entropy, 0.0, np.log(self.graph.cardinalities).sum()))
 
     @cached_property
     def _energy(self) -> float:
@@ -72,7 +76,9 @@ class WeightedStates(WholeSolution):
 
     def _joints(self, scopes: Indices) -> Floats:
         shape = self.graph.cardinalities[scopes[0]].tolist()
-        Job().reserve(16.0 * len(scopes) * math.prod(shape), "these joint marginals", "ask for fewer variables")
+        Job(**self._limits).reserve(
+            8.0 * len(scopes) * math.prod(shape), "finding these joints", "ask for fewer variables"
+        )
         joints = np.zeros(len(scopes) * math.prod(shape))
         for weights, states in self._in_turns(scopes.size + 1):
             cells = np.broadcast_to(np.arange(len(scopes)), (len(states), len(scopes)))

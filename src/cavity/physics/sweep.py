@@ -64,8 +64,9 @@ def sweep(
         Conditions.check(model, evidence, likelihoods, 1),
     )
     generator(rng)
-    if isinstance(method, Method) and not isinstance(method, Exact | BP):
-        raise ValueError(f"method must be Exact(), BP(...) or None in a sweep, not {method!r}")
+    if not isinstance(method, Exact | BP | None):
+        error = ValueError if isinstance(method, Method) else TypeError
+        raise error(f"method must be Exact(), BP(...) or None in a sweep, not {method!r}")
     spins, count = graph.binary and graph.size > 0, len(temperatures)
     job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
     job.runs = max(count / _TEMPERATURES_PER_RUN, 1.0)

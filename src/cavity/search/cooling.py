@@ -15,7 +15,7 @@ from cavity._core.job import Job, ranges
 from cavity._core.stopwatch import stopwatch
 from cavity.conditions import Conditions
 from cavity.loopy.engine import Problem
-from cavity.passing.weighted import WeightedStates
+from cavity.passing.weighted import WeightedStates, summarise
 from cavity.search.landscape import Landscape, survey
 from cavity.search.movers import Mover, mover_of, new_population
 
@@ -54,8 +54,9 @@ def cool_population(
             break
         if step % 16 == 0:
             job.report("cooling", int(1000 * progress), 1000)
-    found = population.states(), population.weights, population.families
-    return WeightedStates(graph, conditions, *found, population.log_z)
+    states, weights = population.states(), population.weights
+    sampling = summarise(graph, states, weights, population.families, population.log_z)
+    return WeightedStates(graph, conditions, states, weights, sampling, job)
 
 
 def _even_path(pilot: "Population", variables: int, deadline: float) -> list[float] | None:

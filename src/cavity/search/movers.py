@@ -16,6 +16,8 @@ from cavity.search.replicas import REPLICAS, Bonds, Singles, bonds_of, local_fie
 from cavity.search.spins import couplings_and_fields, is_spin_glass
 
 _SWEEPS = 4
+# Spins add their bonds up in single precision, where one this much stronger would swamp the others.
+_WIDEST_RANGE = 1e4
 _SPIN_WIDTH = Width(REPLICAS)
 
 
@@ -34,7 +36,11 @@ class Mover(Protocol):
 
 
 def mover_of(land: Landscape) -> Mover:
-    return _SpinMover(land) if is_spin_glass(land) else _FactorMover(land)
+    if is_spin_glass(land):
+        couplings, fields = (np.abs(each[np.isfinite(each) & (each != 0)]) for each in couplings_and_fields(land))
+        if len(couplings) and fields.max(initial=couplings.max()) < _WIDEST_RANGE * np.quantile(couplings, 0.1):
+            return _SpinMover(land)
+    return _FactorMover(land)
 
 
 def new_population(mover: Mover, groups: int, variables: int) -> NDArray[Any]:
@@ -64,7 +70,7 @@ class _SpinMover:
     def __init__(self, land: Landscape) -> None:
         couplings, fields = couplings_and_fields(land)
         self._free, fields = np.flatnonzero(np.isfinite(fields)), np.where(np.isfinite(fields), fields, 0.0)
-        self._unit = float(np.abs(np.concatenate([couplings, fields])).max()) or 1.0
+        self._unit = float(np.abs(np.concatenate([couplings, fields])).max())
         self._bonds = bonds_of(land, couplings, fields, self._unit)
         # Couplings and fields leave out a constant, which any one state reveals.
         state = (land.prior[1::2] > land.prior[::2]).astype(np.int32)

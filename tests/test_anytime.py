@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 import cavity as cv
+from cavity.choosing.orders import Orders
+from cavity.choosing.request import Request
 
 # Too little for a junction tree on the models here, so the ladder must do the work.
 NARROW = "12MB"
@@ -67,6 +69,21 @@ def test_it_ends_exact_when_the_junction_tree_fits_the_time_left(rng):
     answers = [cv.infer(model, time_limit=3 * plan.seconds) for _ in range(2)]
     assert all(a.log_z_bounds[0] - 1e-9 <= plan.infer().log_z <= a.log_z_bounds[1] + 1e-9 for a in answers)
     assert cv.infer(model, time_limit=600).guarantee == "exact"
+
+
+def test_a_search_ends_exact_when_a_later_order_fits(rng, monkeypatch):
+    model = glass(rng)
+    truth, search, seen = cv.most_probable(model), Orders.search, []
+
+    def unlucky_at_first(*arguments):
+        seen.append(search(*arguments))
+        return seen[-1] if len(seen) > 1 else None
+
+    monkeypatch.setattr(Request, "seconds", 1e-4)
+    monkeypatch.setattr(Orders, "search", unlucky_at_first)
+    found = cv.most_probable(model, time_limit=20)
+    assert (found.guarantee, found.method, len(seen)) == ("exact", "junction tree", 2)
+    assert found.states.tolist() == truth.states.tolist()
 
 
 def test_mini_buckets_prove_a_wide_magnet_s_ground_state(rng):

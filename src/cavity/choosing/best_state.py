@@ -29,6 +29,8 @@ from cavity.search.rounds import Search
 
 # Shares of the time that is left: for planning, a first search, broken constraints, and each bound, with its sweeps.
 _PLANNING, _FIRST_SEARCH, _REPAIR, _RUNGS = 0.1, 0.02, 0.2, ((0.005, 12), (0.04, 24), (0.25, 12))
+# The search for an order goes on between bounds, if an exact run is at most this many times too long.
+_LATER_PLANNING, _WITHIN_REACH = 0.06, 30
 # Between spins a bound seldom closes, and the search makes better use of the time.
 _SHARE_FOR_SPINS = 0.3
 # A sweep that maximises takes as long as this many plain ones.
@@ -103,22 +105,34 @@ class SearchSolver:
             with suppress(OutOfTime, TooLargeError):
                 scheme = orders.search(_PLANNING / 4, Want.NOTHING) if self._request.anytime else None
                 search.improve(_FIRST_SEARCH)
+                if scheme is None:
+                    search.make_possible(_REPAIR)
+                    scheme = self._climb(search)
                 if scheme is not None and not search.proved:
                     with job.within(math.inf, job.report) as stage:
                         return self._solve(scheme, stage)
-                search.make_possible(_REPAIR)
-                for share, sweeps in _RUNGS:
-                    seconds = share * search.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0)
-                    plan = None if search.proved else orders.clusters(seconds / sweeps / SWEEP_COST)
-                    # On a large model, one sweep is still worth having.
-                    if plan is None and not search.proved and share == _RUNGS[-1][0]:
-                        plan, sweeps = orders.clusters(seconds / SWEEP_COST), 1
-                    if plan is not None:
-                        with job.within(math.inf if job.time_limit is None else 1.5 * seconds, job.report) as stage:
-                            self._bound(search, plan, sweeps, stage)
         else:
             search.make_possible(_REPAIR)
         search.improve(1.0)
+        return None
+
+    def _climb(self, search: Search) -> Scheme | None:
+        """Bound with ever larger clusters, until that gives a proof or a better order makes an exact run fit."""
+        job, orders = self._job, self._orders
+        for number, (share, sweeps) in enumerate(_RUNGS):
+            if search.proved:
+                break
+            near = self._request.anytime and orders.seconds < _WITHIN_REACH * search.seconds_left
+            if number and near and (scheme := orders.search(_LATER_PLANNING, Want.NOTHING)) is not None:
+                return scheme
+            seconds = share * search.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0)
+            plan = orders.clusters(seconds / sweeps / SWEEP_COST)
+            # On a large model, one sweep is still worth having.
+            if plan is None and share == _RUNGS[-1][0]:
+                plan, sweeps = orders.clusters(seconds / SWEEP_COST), 1
+            if plan is not None:
+                with job.within(math.inf if job.time_limit is None else 1.5 * seconds, job.report) as stage:
+                    self._bound(search, plan, sweeps, stage)
         return None
 
     def _bound(self, search: Search, plan: Clusters, sweeps: int, job: Job) -> None:

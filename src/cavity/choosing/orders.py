@@ -24,7 +24,10 @@ _SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
 
 
 class Orders:
-    """`known` is an order to start from. The variables marked `maximised` come last."""
+    """`known` is an order to start from. The variables marked `maximised` come last.
+
+    `seconds` is what an exact run on the best order is predicted to take.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class Orders:
         maximised: Bools | None = None,
     ) -> None:
         self._graph, self._conditions, self._job, self._maximised = graph, conditions, job, maximised
-        self._best, self._seconds, self._searches = known, math.inf, 0
+        self._best, self.seconds, self._searches = known, math.inf, 0
         # With no known order, the first search is the one that an exact run would make.
         self._fresh = known is None
         self.cost: Cost | None = None
@@ -90,8 +93,8 @@ class Orders:
     def improve(self, share: float, effort: float = 1.0) -> None:
         self._searches += 1
         order, ordering = self._search(share, effort, seed=self._searches - self._fresh)
-        if self._best is None or ordering.seconds.sum() < self._seconds:
-            self._best, self._seconds = order, float(ordering.seconds.sum())
+        if self._best is None or ordering.seconds.sum() < self.seconds:
+            self._best, self.seconds = order, float(ordering.seconds.sum())
             self.cost = cost_of(ordering, self.problem.domains.counts[self.problem.free])
 
     @cached_property
@@ -124,9 +127,9 @@ class Orders:
 
     def _scheme(self, want: Want, share: float) -> Scheme | None:
         job, seconds = self._job, share * self._job.seconds_left / self._job.runs
-        if self._searches and self._seconds > seconds:
+        if self._searches and self.seconds > seconds:
             return None
         scheme = Scheme(self.problem, self.order, want, None if self.late is None else self.maximised)
-        self._seconds = min(self._seconds, scheme.seconds)
+        self.seconds = min(self.seconds, scheme.seconds)
         fitted = scheme.within(job.table_memory, seconds)
         return fitted and (fitted if job.spread is None else fitted.shared_among(job.spread.workers))

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# A file's tests share kernels, so keeping them on one worker saves compiling those twice.
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-bounds lint bench
 
@@ -8,13 +10,13 @@ demo: $(VENV)/.installed
 	$(BIN)/cavity infer "$$($(BIN)/cavity example)" -e 5=1
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(PYTEST)
 
 # Kernels index without checks. This runs the tests that reach them all on kernels compiled with checks.
 KERNEL_TESTS = $(patsubst %,tests/test_%.py,bounds codes cooling decoders ensembles extremes factors gibbs junction linear_bounds \
 	loopy population prepared search simulation spin_models stability sweep tree)
 test-bounds: $(VENV)/.installed-dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(KERNEL_TESTS)
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(PYTEST) -m "not slow" $(KERNEL_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

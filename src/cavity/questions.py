@@ -193,9 +193,8 @@ def top_states(
     model, graph, conditions = _checked(model, evidence, likelihoods, beta, None)
     job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
     with job, explaining(model, graph, conditions, job):
-        return _ranked(
-            model, graph, conditions, over, whole_number(k, "k", least=1), Request("best_state", Exact(), job)
-        )
+        count, chosen = whole_number(k, "k", least=1), None if over is None else model.distinct_indices(over, "over")
+        return _ranked(model, graph, conditions, chosen, count, Request("best_state", Exact(), job))
 
 
 def posterior_of(
@@ -256,7 +255,7 @@ def _marginal_map(
     positions = model.distinct_indices(over, "over")
     if not request.approximate:
         try:
-            return _ranked(model, graph, conditions, [model.variables[i] for i in positions], 1, request)[0]
+            return _ranked(model, graph, conditions, positions, 1, request)[0]
         except TooLargeError:
             if request.method is not None:
                 raise
@@ -282,11 +281,11 @@ def _ranked(
     model: Model,
     graph: FactorGraph,
     conditions: Conditions,
-    over: Iterable[Hashable] | None,
+    over: list[int] | None,
     count: int,
     request: Request,
 ) -> list[BestState]:
-    positions = range(graph.size) if over is None else model.distinct_indices(over, "over")
+    positions = range(graph.size) if over is None else over
     job, seconds = request.job, request.seconds
     problem = reduce_within(graph, conditions, seconds, job)
     maximised = np.full(len(problem.free), over is None)

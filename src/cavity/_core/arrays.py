@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Indices = NDArray[np.int32]
 Bools = NDArray[np.bool_]
@@ -27,6 +28,13 @@ Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 def frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array
+
+
+def first_largest(values: Floats, offsets: Ints) -> Ints:
+    """The place of the first largest value in each run from one offset to the next."""
+    firsts = offsets[:-1]
+    tops = np.flatnonzero(values == np.repeat(np.maximum.reduceat(values, firsts), np.diff(offsets)))
+    return np.asarray(tops[tops.searchsorted(firsts)])
 
 
 def aligned(size: int, fill: float) -> Floats:

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Ints
+from cavity._core.arrays import Bools, Floats, Ints, first_largest
 from cavity._core.errors import Impossible
 from cavity._core.gather import gather_states, places
 from cavity._core.jit import inline, kernel
@@ -98,8 +98,7 @@ class _MeanField(BoundStore):
         yield allowed & (marginals > 0)
         graph, prior = self.problem.graph, self.problem.prior
         firsts, logs = graph.offsets[:-1], np.where(allowed, np.log(np.fmax(marginals, _FAINT)), -np.inf)
-        tops = np.flatnonzero(logs == np.repeat(np.maximum.reduceat(logs, firsts), graph.cardinalities))
-        yield np.bincount(tops[tops.searchsorted(firsts)], minlength=len(logs)) > 0
+        yield np.bincount(first_largest(logs, graph.offsets), minlength=len(logs)) > 0
         self.network.messages.fill(0.0)
         try:
             states = decode(replace(self.problem, prior=replace(prior, logs=prior.logs + logs)), self.beliefs())

@@ -24,15 +24,9 @@ def sweep_seconds(plan: Clusters) -> float:
 class ClusterPasses:
     def __init__(self, plan: Clusters, job: Job, *, join: bool, wanted: int = 0, summed: int = 0) -> None:
         job.reserve(plan.memory, f"clusters of {plan.ibound} variables", "lower ibound, or raise the memory limit")
-        self.plan, self.layout, problem = (
-            plan,
-            ClusterProgram(plan, join=join, wanted=wanted, summed=summed),
-            plan.problem,
-        )
-        layout, self._runner = (
-            self.layout,
-            Runner(self.layout.program, self.layout.entries, job.threads, job, LOG, self.layout.powers),
-        )
+        self.plan, problem = plan, plan.problem
+        self.layout = layout = ClusterProgram(plan, join=join, wanted=wanted, summed=summed)
+        self._runner = Runner(layout.program, layout.entries, job.threads, job, LOG, layout.powers)
         self.entries = self._runner.store.entries
         axes = plan.order[plan.scopes[: plan.tables["axes"][: plan.factors].sum()]]
         self.origins = np.empty(plan.tables["size"][: plan.factors].sum(), dtype=np.int64)
@@ -43,10 +37,7 @@ class ClusterPasses:
         # The clusters' one-variable tables, and the variables' states, each end to end.
         sizes, self.state_starts = plan.counts[plan.variables], np.append(0, np.cumsum(plan.counts))
         self._sizes, firsts = sizes, np.cumsum(sizes) - sizes
-        self._firsts, self._states = (
-            firsts,
-            np.repeat(self.state_starts[plan.variables] - firsts, sizes) + np.arange(sizes.sum()),
-        )
+        self._states = np.repeat(self.state_starts[plan.variables] - firsts, sizes) + np.arange(sizes.sum())
         self.magnitude = abs(self.log_scale) + float(-self._runner.store.leasts[: plan.factors].sum())
         self.restart()
 

@@ -61,10 +61,7 @@ class AnytimeSolver:
         self, graph: FactorGraph, conditions: Conditions, request: Request, cost: Cost, order: Indices | None
     ) -> None:
         self._graph, self._conditions, self._request, self._job = graph, conditions, request, request.job
-        self._orders, self._rng = (
-            Orders(graph, conditions, request.job, order),
-            request.generator(),
-        )
+        self._orders, self._rng = Orders(graph, conditions, request.job, order), request.generator()
         self.trust = Answer(guarantee="estimate", method="bp", exact_cost=cost)
         self.beliefs: Beliefs | None = None
         # How much longer than predicted the sweeps take here.

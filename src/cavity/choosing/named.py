@@ -112,10 +112,7 @@ class ClusterSolver(_NamedSolver):
             job.report("mini-buckets", len(uppers), method.max_sweeps)
             if job.out_of_time:
                 break
-        sampler, marginals = (
-            Sampler(bound, self._request.generator()),
-            bound.marginals(),
-        )
+        sampler, marginals = Sampler(bound, self._request.generator()), bound.marginals()
         solution = ClusterSolution(plan, bound.passes.by_state(marginals), min(uppers), job, 1e-6, 100)
         known = Knowledge(job, solution, min(uppers), Answer(guarantee="bounded", method="mini-buckets"))
         sampler.decode(sharpness=3.0)

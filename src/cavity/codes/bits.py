@@ -1,17 +1,16 @@
 """Arrays and matrices of bits, and the checks that turn a user's argument into one."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from cavity._core.arrays import frozen, require
-from cavity._core.jit import kernel
+from cavity._core.arrays import Array, frozen, require
+from cavity._core.jit import inline, kernel
 
 Bits = NDArray[np.uint8]
 Words = NDArray[np.uint64]
-Singles = NDArray[np.float32]
 Places = NDArray[np.uint32]
 
 MOST_ONES = 2**31 - 1
@@ -107,20 +106,25 @@ def unsliced(words: Words, frames: int) -> Bits:
     return bits
 
 
-def parities(rows: Rows, bits: Bits) -> Bits:
-    """The product of a matrix with each frame, modulo 2."""
-    result = np.empty((len(bits), len(rows.starts) - 1), dtype=np.uint8)
+def parities(rows: Rows, bits: Array) -> Array:
+    """The product of a matrix with each frame, modulo 2. The frames are bits, or sliced words."""
+    result = np.empty((len(bits), len(rows.starts) - 1), dtype=bits.dtype)
     if result.size:
         _parities(rows, frozen(bits.view()), result)
-    return result
+    return cast(Array, result)
+
+
+@inline
+def row_parity(rows: Rows, r: int, bits: Bits | Words) -> np.uint64:
+    parity = np.uint64(0)
+    for e in range(rows.starts[r], rows.starts[r + 1]):
+        parity ^= bits[rows.columns[e]]
+    return parity
 
 
 @kernel
-def _parities(rows: Rows, bits: Bits, result: Bits) -> None:
+def _parities(rows: Rows, bits: Bits | Words, result: Bits | Words) -> None:
     for frame in range(len(bits)):
         own = bits[frame]
         for r in range(len(rows.starts) - 1):
-            parity = 0
-            for e in range(rows.starts[r], rows.starts[r + 1]):
-                parity ^= own[rows.columns[e]]
-            result[frame, r] = parity
+            result[frame, r] = row_parity(rows, r, own)

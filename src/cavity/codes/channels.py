@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cavity._core.arrays import Ints, log_of
+from cavity._core.arrays import Ints, Singles, log_of
 from cavity._core.jit import inline, kernel
 from cavity._core.vectors import Vector, bits_of, count_bits, filled, load_some, select, store_some
-from cavity.codes.bits import Bits, Rows, Singles, Words
+from cavity.codes.bits import Bits, Words
 from cavity.codes.checks import LANES, WIDTH
 from cavity.codes.code import Code
 from cavity.codes.noise import draw, happens, new_seeds, normal_pair, random_words, seeded, threshold_of
@@ -46,12 +46,6 @@ def random_faults(thresholds: Words, groups: int, rng: np.random.Generator) -> W
     faults = np.empty((groups, len(thresholds)), dtype=np.uint64)
     _draw_faults(new_seeds(rng), thresholds, faults)
     return faults
-
-
-def sliced_parities(rows: Rows, words: Words) -> Words:
-    result = np.empty((len(words), len(rows.starts) - 1), dtype=np.uint64)
-    _multiply(rows, words, result)
-    return result
 
 
 def wrong_bits(bits: Bits, truth: Words, counted: Bits) -> Ints:
@@ -119,16 +113,6 @@ def _draw_faults(seeds: Words, thresholds: Words, faults: Words) -> None:
                 bits, state = draw(state)
                 word = word << LANES | bits_of(happens(bits, thresholds[j]))
             faults[group, j] = word
-
-
-@kernel
-def _multiply(rows: Rows, words: Words, result: Words) -> None:
-    for group in range(len(words)):
-        for r in range(len(rows.starts) - 1):
-            parity = np.uint64(0)
-            for e in range(rows.starts[r], rows.starts[r + 1]):
-                parity ^= words[group, rows.columns[e]]
-            result[group, r] = parity
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cavity._core.arrays import Singles
 from cavity._core.jit import as_index, inline
 from cavity._core.single_math import exp_of_negative, log_of_ratio
 from cavity._core.vectors import (
@@ -21,7 +22,7 @@ from cavity._core.vectors import (
     store,
     view,
 )
-from cavity.codes.bits import Rows, Singles
+from cavity.codes.bits import Rows
 
 LANES = 16
 WIDTH = Width(LANES)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cavity._core.arrays import Bools, frozen, generator, require, whole_number
+from cavity._core.arrays import Bools, Singles, frozen, generator, require, whole_number
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import unchecked
 from cavity._core.job import Job, Progress
-from cavity.codes.bits import Bits, Rows, Singles, as_frames, bit_array, llr_array, parities
+from cavity.codes.bits import Bits, Rows, as_frames, bit_array, llr_array, parities
 from cavity.codes.checks import LANES, Rule
 from cavity.codes.code import Code, probabilities
 from cavity.codes.gf2 import Elimination, eliminate

@@ -13,7 +13,7 @@ from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import Job, ranges
 from cavity._core.vectors import lowest_bit
-from cavity.codes.bits import Rows, Words
+from cavity.codes.bits import Rows, Words, row_parity
 
 # The last columns become the parity bits, as in most standards, unless that leaves a larger gap than this.
 _SMALL_GAP = 2000
@@ -173,14 +173,6 @@ def _reduce(system: Words, width: int, start: int, stop: int, leads: Indices) ->
                         target[k] ^= tail[k]
 
 
-@inline
-def _miss(rows: Rows, r: int, targets: Words, words: Words) -> Any:
-    total = targets[r]
-    for e in range(rows.starts[r], rows.starts[r + 1]):
-        total ^= words[rows.columns[e]]
-    return total
-
-
 @kernel
 def _complete(
     rows: Rows,
@@ -205,8 +197,8 @@ def _complete(
                         own[dense[t]] ^= misses[64 * w + lowest_bit(word)]
                         word &= word - np.uint64(1)
             for t in range(len(order)):
-                own[pivots[t]] ^= _miss(rows, order[t], wanted, own)
+                own[pivots[t]] ^= wanted[order[t]] ^ row_parity(rows, order[t], own)
             for g in range(len(gap)):
-                misses[g] = _miss(rows, gap[g], wanted, own)
+                misses[g] = wanted[gap[g]] ^ row_parity(rows, gap[g], own)
         for g in range(len(gap)):
             unsolved[group] |= misses[g]

@@ -5,13 +5,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cavity._core.generators import Xoshiro, xoshiro
 from cavity._core.jit import inline
 from cavity._core.single_math import log_of_ratio
 from cavity._core.vectors import Vector, convert, filled, load, select, sqrt, view
 from cavity.codes.bits import Words
 from cavity.codes.checks import LANES, WIDTH
-
-State = tuple[Vector, Vector, Vector, Vector]
 
 
 def random_words(rng: np.random.Generator, *shape: int) -> Words:
@@ -28,16 +27,15 @@ def threshold_of(probability: ArrayLike) -> Words:
 
 
 @inline
-def seeded(seeds: Words) -> State:
+def seeded(seeds: Words) -> Xoshiro:
     return load(WIDTH, seeds, 0), load(WIDTH, seeds, 1), load(WIDTH, seeds, 2), load(WIDTH, seeds, 3)
 
 
 @inline
-def draw(state: State) -> tuple[Vector, State]:
+def draw(state: Xoshiro) -> tuple[Vector, Xoshiro]:
     """64 random bits in each lane, and the next state."""
-    a, b, c, d = state
-    total, c, d = a + d, c ^ a, d ^ b
-    return (total << 23 | total >> 41) + a, (a ^ d, b ^ c, c ^ b << 17, d << 45 | d >> 19)
+    total = state[0] + state[3]
+    return (total << 23 | total >> 41) + state[0], xoshiro(state)
 
 
 @inline

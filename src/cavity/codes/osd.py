@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices, Ints, Singles
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._core.vectors import Width, bits_of, filled, load, lowest_bit, rows, store
-from cavity.codes.bits import Bits, Rows, Singles, Words
+from cavity.codes.bits import Bits, Rows, Words
 from cavity.codes.code import Code
 
 MOST_CHECKS = 20_000

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavity._core import atomics
-from cavity._core.arrays import Bools, Ints, Records
+from cavity._core.arrays import Bools, Ints, Records, Singles
 from cavity._core.jit import inline, kernel
 from cavity._core.vectors import (
     Vector,
@@ -27,7 +27,7 @@ from cavity._core.vectors import (
     transpose,
     view,
 )
-from cavity.codes.bits import Bits, Places, Rows, Singles
+from cavity.codes.bits import Bits, Places, Rows
 from cavity.codes.checks import (
     KNOWN,
     LANES,

@@ -9,7 +9,7 @@ import numpy as np
 
 from cavity._core.job import Progress
 from cavity.codes import channels
-from cavity.codes.bits import Rows, unsliced
+from cavity.codes.bits import Rows, parities, unsliced
 from cavity.codes.decoder import Decoder
 from cavity.codes.noise import threshold_of
 from cavity.codes.rates import FAULTS, Counts
@@ -79,9 +79,9 @@ class Trials:
             out = decoder.decode(llrs, keep_llrs=False, progress=progress)
             return Counts.of(channels.wrong_bits(out.bits, words, self.counted), out.valid, out.sweeps)
         faults = channels.random_faults(self._thresholds, groups, rng)
-        syndromes = unsliced(channels.sliced_parities(code.rows, faults), frames)
+        syndromes = unsliced(parities(code.rows, faults), frames)
         shots = decoder.decode_syndromes(syndromes, keep_llrs=False, progress=progress)
         guess, truth = shots.errors, faults
         if shots.observables.size:
-            guess, truth = shots.observables, channels.sliced_parities(self._observables, faults)
+            guess, truth = shots.observables, parities(self._observables, faults)
         return Counts.of(channels.wrong_bits(guess, truth, self.counted), shots.valid, shots.sweeps)

@@ -16,11 +16,8 @@ class Machine(Runner):
     """Holds one slice at a time. It works on probabilities until those might lose a weight, and then on logs."""
 
     def __init__(self, scheme: Scheme, job: Job) -> None:
-        self.scheme, self.buckets, ring = (
-            scheme,
-            scheme.buckets,
-            LOG if scheme.maximised == len(scheme.order) else LINEAR,
-        )
+        self.scheme, self.buckets = scheme, scheme.buckets
+        ring = LOG if scheme.maximised == len(scheme.order) else LINEAR
         super().__init__(self.buckets.program, self.buckets.entries, scheme.threads_within(job), job, ring)
         self.origins = np.empty(scheme.factor_entries, dtype=np.int64)
         self._slices_done = -1

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Indices, Ints, log_of
+from cavity._core.arrays import Bools, Floats, Indices, Ints, first_largest, log_of
 from cavity._core.errors import TooLargeError
 from cavity._core.gather import gather, places
 from cavity._core.jit import inline, kernel
@@ -75,9 +75,7 @@ class _Differentiator(MessageStore):
     def __init__(self, arithmetic: Arithmetic, problem: Problem, beliefs: Beliefs) -> None:
         graph = problem.graph
         super().__init__(Ring(arithmetic, lane_count(graph), graph.binary), problem, beliefs.log_messages)
-        marginals, firsts = beliefs.marginals, graph.offsets[:-1]
-        tops = np.flatnonzero(marginals == np.repeat(np.maximum.reduceat(marginals, firsts), graph.cardinalities))
-        self._references = tops[tops.searchsorted(firsts)]
+        self._references = first_largest(beliefs.marginals, graph.offsets)
 
     def slopes(self) -> Slopes:
         ring, layout, network, graph = self.ring, self.layout, self.network, self.problem.graph

@@ -55,6 +55,11 @@ class FactorGraph:
         return bool((self.cardinalities == 2).all())
 
     @cached_property
+    def hard(self) -> bool:
+        """Whether some message-passing factor has a zero."""
+        return any(group.log_levels.min() == -np.inf for group in self.groups)
+
+    @cached_property
     def offsets(self) -> Ints:
         if self.binary:
             return np.arange(0, 2 * self.size + 1, 2, dtype=np.int64)

@@ -12,7 +12,7 @@ from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import draw
 from cavity.plan.adjacency import breadth_first
 from cavity.plan.ordering import search_order
-from cavity.search.landscape import Landscape
+from cavity.search.landscape import Landscape, allowed_counts
 from cavity.search.subgraphs import held_problem, held_tables, narrow
 
 _LARGEST_REGION, _LARGEST_BUCKET = 4096, 1 << 12
@@ -27,7 +27,7 @@ class Blocks:
 
     def __init__(self, land: Landscape, rng: np.random.Generator, job: Job) -> None:
         self._land, self._rng, self._job = land, rng, job
-        self._counts = np.add.reduceat(land.prior > -np.inf, land.offsets[:-1], dtype=np.int64)
+        self._counts = allowed_counts(land)
         self._region = min(len(self._counts), _LARGEST_REGION)
         self._largest = int(np.clip(job.table_memory / (32 * self._region), 4, _LARGEST_BUCKET))
 

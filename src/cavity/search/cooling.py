@@ -16,7 +16,7 @@ from cavity._core.stopwatch import stopwatch
 from cavity.conditions import Conditions
 from cavity.loopy.engine import Problem
 from cavity.passing.weighted import WeightedStates, summarise
-from cavity.search.landscape import Landscape, survey
+from cavity.search.landscape import Landscape, allowed_counts, survey
 from cavity.search.movers import Mover, mover_of, new_population
 
 _FEWEST, _FEWEST_FOR_PRECISION, _BYTES_PER_STATE = 32, 200, 10
@@ -32,7 +32,7 @@ def cool_population(
     """Use all of the job's time. None if that or its memory is too little, or if a factor has zeros."""
     job, graph = problem.job, problem.graph
     most = int(job.table_memory / (_BYTES_PER_STATE * graph.size + 100))
-    if most < 2 * _FEWEST or any(group.log_levels.min() == -np.inf for group in graph.groups):
+    if most < 2 * _FEWEST or graph.hard:
         return None
     mover = mover_of(land := survey(problem))
     pilot = Population(land, mover, _FEWEST, rng, job)
@@ -80,7 +80,7 @@ class Population:
     ) -> None:
         self._mover, self._rng, self._job, self._peak, self._t = mover, rng, job, land.peak, 0.0
         allowed, firsts = np.flatnonzero(land.prior > -np.inf), land.offsets[:-1]
-        starts, counts = allowed.searchsorted(firsts), np.diff(allowed.searchsorted(land.offsets))
+        starts, counts = allowed.searchsorted(firsts), allowed_counts(land)
         self._groups = new_population(mover, size // mover.lanes, len(firsts))
         for group in self._groups:
             chosen = allowed[starts[:, None] + (rng.random(group.shape) * counts[:, None]).astype(np.int64)]

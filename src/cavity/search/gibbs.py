@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices
+from cavity._core.arrays import Floats, Indices, first_largest
 from cavity._core.errors import CavityError, Impossible
 from cavity._core.job import Job
 from cavity.conditions import Conditions
@@ -57,8 +57,7 @@ def gibbs_samples(
 def _sample(
     graph: FactorGraph, conditions: Conditions, marginals: Floats, count: int, rng: np.random.Generator, job: Job
 ) -> Samples:
-    hard = any(group.log_levels.min() == -np.inf for group in graph.groups)
-    problem = Problem(graph, conditions.beta, _prior(graph, conditions, hard, job), job)
+    problem = Problem(graph, conditions.beta, _prior(graph, conditions, job), job)
     land = survey(problem)
     tables = sum(array.nbytes for array in (*land.adjacency, land.bases, land.strides)) + 3 * land.levels.nbytes
     chains = 4 * CHAINS * (3 * graph.size + len(land.bases) + 4 * len(land.prior))
@@ -67,12 +66,12 @@ def _sample(
     walk = Walk(land._replace(levels=np.where(zeros, -np.inf, land.levels)), rng)
     walk.move_to(_dispersed_starts(land, marginals, rng))
 
-    gap, mixing = (1, None) if hard else _burn_in(walk, 1, _PLAIN_SECONDS, marginals, job)
+    gap, mixing = (1, None) if graph.hard else _burn_in(walk, 1, _PLAIN_SECONDS, marginals, job)
     if mixing is None or mixing.time > _SHORT_TIME:
         walk.blocks = Blocks(walk.land, rng, job)
         if (whole := walk.blocks.whole()) is not None:
             return _independent_samples(land, whole, walk.states[:, 0].copy(), count, rng, job)
-        if hard:
+        if graph.hard:
             _find_positive_states(walk, problem, land, job)
         shortest_run = _FEWEST_DRAWS * walk.seconds_per_sweep
         if mixing is None or shortest_run < 2 * _BURN_IN_SECONDS:
@@ -91,10 +90,10 @@ def _sample(
     return Samples(states, mixing.r_hat, np.clip(CHAINS * draws / mixing.time, 1, count))
 
 
-def _prior(graph: FactorGraph, conditions: Conditions, hard: bool, job: Job) -> Tempered:
+def _prior(graph: FactorGraph, conditions: Conditions, job: Job) -> Tempered:
     """Without the states that the zeros plainly rule out, so that blocks can hold more variables."""
     prior = log_prior(graph, conditions)
-    if hard:
+    if graph.hard:
         with suppress(TooWide):
             domains = reduce_within(graph, conditions, _PRUNING_SECONDS, job).domains
             firsts = np.repeat(graph.offsets[:-1], graph.cardinalities)
@@ -114,8 +113,7 @@ def _dispersed_starts(land: Landscape, marginals: Floats, rng: np.random.Generat
         weights = np.where(land.prior > -np.inf, 1.0 if chain % 2 else np.fmax(marginals, 1e-100), 0.0)
         # The first of exponential clocks to ring is a fair draw by their rates.
         speeds = weights / np.maximum(rng.standard_exponential(len(weights)), 1e-100)
-        winners = np.flatnonzero(speeds == np.repeat(np.maximum.reduceat(speeds, firsts), np.diff(land.offsets)))
-        starts[:, chain] = winners[winners.searchsorted(firsts)] - firsts
+        starts[:, chain] = first_largest(speeds, land.offsets) - firsts
     return starts
 
 

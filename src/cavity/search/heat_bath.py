@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavity._core.arrays import Floats, Indices
+from cavity._core.generators import xoshiro
 from cavity._core.jit import inline, kernel
 from cavity._core.vectors import Vector, Width, bits_of, convert, exp, filled, load, maximum, rows, store, take, view
 from cavity.search.landscape import Landscape
@@ -109,9 +110,6 @@ def _uniform(generator: NDArray[np.uint64]) -> Vector:
     a, b = load(_WIDTH, generator, 0), load(_WIDTH, generator, 1)
     c, d = load(_WIDTH, generator, 2), load(_WIDTH, generator, 3)
     from_one_to_two = view(((a + d) >> 12) | (1023 << 52), np.float64)
-    c, d = c ^ a, d ^ b
-    store(generator, 0, a ^ d)
-    store(generator, 1, b ^ c)
-    store(generator, 2, c ^ (b << 17))
-    store(generator, 3, (d << 45) | (d >> 19))
+    for row, word in enumerate(xoshiro((a, b, c, d))):
+        store(generator, row, word)
     return from_one_to_two - (1 - 2.0**-53)

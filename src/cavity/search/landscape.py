@@ -68,6 +68,11 @@ def position(land: Landscape, a: int, states: Indices) -> int:
     return int(at)
 
 
+def allowed_counts(land: Landscape) -> Ints:
+    """How many states the prior leaves each variable."""
+    return np.asarray(np.add.reduceat(land.prior > -np.inf, land.offsets[:-1], dtype=np.int64))
+
+
 @kernel
 def loss(land: Landscape, states: Indices) -> tuple[int, float]:
     """How many zeros a state meets, and how far the other factors are below their peaks. (0, 0) proves it best."""

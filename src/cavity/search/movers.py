@@ -5,14 +5,15 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices, Ints, Singles
+from cavity._core.generators import xorshift
 from cavity._core.jit import kernel
 from cavity._core.single_math import exp_of_negative
 from cavity._core.vectors import Width, convert, filled, load, maximum, minimum, rows, select, store, view
 from cavity.search import heat_bath
 from cavity.search.heat_bath import CHAINS, Chains
 from cavity.search.landscape import Landscape, loss
-from cavity.search.replicas import REPLICAS, Bonds, Singles, bonds_of, local_field, xorshift
+from cavity.search.replicas import REPLICAS, Bonds, bonds_of, local_field
 from cavity.search.spins import couplings_and_fields, is_spin_glass
 
 _SWEEPS = 4

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices, Ints, Singles
+from cavity._core.generators import xorshift
 from cavity._core.jit import inline, kernel
 from cavity._core.vectors import (
     Vector,
@@ -31,8 +32,6 @@ _WIDTH = Width(REPLICAS)
 # Single precision will do for proposing states, since each is weighed again in double precision.
 _LARGEST, _ROUNDING = 1e30, 1e-6
 _FEW_STATES = 3
-
-Singles = NDArray[np.float32]
 
 
 class Replicas(Protocol):
@@ -142,14 +141,6 @@ def _single(values: Floats, unit: float) -> Singles:
     with np.errstate(over="ignore", under="ignore"):
         scaled = np.clip(values / unit, -_LARGEST, _LARGEST)
     return np.where(np.abs(scaled) > 1 / _LARGEST, scaled, 0.0).astype(np.float32)
-
-
-@inline
-def xorshift(seeds: Vector) -> Vector:
-    """Marsaglia's 32-bit xorshift."""
-    seeds ^= seeds << 13
-    seeds ^= seeds >> 17
-    return seeds ^ (seeds << 5)
 
 
 @inline

@@ -15,7 +15,7 @@ from cavity.junction.states import best_states
 from cavity.junction.tables import Tables, flatten
 from cavity.plan.adjacency import breadth_first
 from cavity.plan.graph import FactorGraph
-from cavity.search.landscape import Landscape, position
+from cavity.search.landscape import Landscape, allowed_counts, position
 
 _NOBODY = np.empty(0, dtype=np.int64)
 _NO_TABLES = flatten([])
@@ -35,7 +35,7 @@ def solve_subgraph(land: Landscape, states: Indices, centre: int, count: int, la
     """Free up to `count` variables around `centre`, such that no bucket passes `largest` entries, and set them to
     their best joint state. Returns the seconds that this is predicted to take."""
     order = breadth_first(land.adjacency, centre, count, np.zeros(len(states), dtype=np.bool_))[::-1]
-    counts = np.add.reduceat(land.prior > -np.inf, land.offsets[:-1], dtype=np.int64)
+    counts = allowed_counts(land)
     free = narrow(land, order[counts[order] > 1], np.diff(land.offsets), largest)
     scheme = Scheme(held_problem(land, states, free), np.arange(len(free), dtype=np.int32), Want.NOTHING, len(free))
     states[free] = best_states(scheme, 1, job)[0][1]

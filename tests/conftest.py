@@ -1,13 +1,30 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from cavity.cli.app import main
+
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(2024)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Run `cavity` in this process, and return its status, output and errors."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["cavity", *map(str, words)])
+        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

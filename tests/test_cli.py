@@ -16,22 +16,9 @@ from oracles import Enumeration
 
 import cavity as cv
 from cavity.cli import render
-from cavity.cli.app import main
 from cavity.cli.options import Format, Task
 
 PUMP, RING = cv.examples.path("pump"), cv.examples.path("ring")
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["cavity", *map(str, words)])
-        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 def strict_json(text):

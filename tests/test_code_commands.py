@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 
 import cavity as cv
 from cavity import codes
-from cavity.cli.app import main
 from cavity.codes.frame_files import read_llrs, read_syndromes
 from cavity.codes.simulation import simulate
 
@@ -21,19 +20,11 @@ TEXT = "-2 -0.5 -3 -2.5 1.5 -2 3\ninf 0 1 1 1 1 1\n"
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
+def run(run, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     codes.write(HAMMING, "code.alist")
     (tmp_path / "llrs.txt").write_text(TEXT)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["cavity", *line.split()])
-        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
+    return lambda line: run(*line.split())
 
 
 def table(text):

@@ -17,7 +17,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
 import cavity as cv
-from cavity.cli.app import main
 
 BETAS = np.array([0.0, 0.5, 2.0])
 
@@ -43,18 +42,14 @@ def first_draws(result):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(source, *words):
+def run(run, monkeypatch, tmp_path):
+    def average(source, *words):
         (tmp_path / "study.py").write_text(source)
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["cavity", "average", "--seed", "3", "--workers", "1", *map(str, words)])
-        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
         monkeypatch.setattr(sys, "path", [*sys.path])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
+        return run("average", "--seed", "3", "--workers", "1", *words)
 
-    return run
+    return average
 
 
 def test_gaussian_trees_average_to_the_closed_form():

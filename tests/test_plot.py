@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 
 import cavity as cv
-from cavity.cli.app import main
 from cavity.plot import style
 from cavity.plot.convergence import plot_convergence
 from cavity.plot.layout import graph_layout
@@ -326,16 +325,13 @@ def test_a_figure_replaces_its_file_whole_or_not_at_all(tmp_path):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["cavity", *map(str, words)])
-        monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, capsys.readouterr().err
+def run(run, monkeypatch, tmp_path):
+    def without_output(*words):
+        status, _, errors = run(*words)
+        return status, errors
 
     monkeypatch.chdir(tmp_path)
-    return run
+    return without_output
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ import psutil
 import pytest
 
 import cavity as cv
-from cavity._core.job import Job, usable_cores
+from cavity._core.job import Job
+from cavity._core.resources import usable_cores
 from cavity.scale import cluster
 from cavity.scale.run import Run
 from cavity.scale.seeds import task_seed

@@ -1,22 +1,17 @@
 """What one call may spend: threads, time and memory."""
 
 import math
-import os
 import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
-
-import psutil
 
 from cavity._core.arrays import non_negative, whole_number
 from cavity._core.errors import OutOfTime, TooLargeError
+from cavity._core.resources import free_memory, installed_memory, usable_cores
 from cavity._core.stopwatch import stopwatch
 
 Progress = Callable[[str, int, int], None]
@@ -24,7 +19,6 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_in_worker = ContextVar("in_worker", default=False)
 
 
 class Spread(Protocol):
@@ -106,7 +100,7 @@ class Job:
     @cached_property
     def table_memory(self) -> float:
         """What exact inference may take. It can trade memory for time, so by default it leaves half of what is free."""
-        return _free_memory() / 2 if self._memory is None else self._memory
+        return free_memory() / 2 if self._memory is None else self._memory
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self._progress is not None:
@@ -115,7 +109,7 @@ class Job:
 
     def reserve(self, size: float, purpose: str, advice: str = "raise the memory limit or use a smaller model") -> None:
         """Refuse work that would need more than the memory allowed."""
-        if size > (limit := _installed_memory() if self._memory is None else self._memory):
+        if size > (limit := installed_memory() if self._memory is None else self._memory):
             raise TooLargeError(
                 f"{purpose} needs {format_bytes(size)} of memory, but the limit is {format_bytes(limit)}; {advice}"
             )
@@ -153,23 +147,6 @@ class Job:
             self.report(stage, stop, total)
 
 
-def usable_cores() -> int:
-    """The default number of threads or workers."""
-    if _in_worker.get():
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def as_worker() -> Iterator[None]:
-    """Default to one core in this thread, since other workers have the rest."""
-    token = _in_worker.set(True)
-    try:
-        yield
-    finally:
-        _in_worker.reset(token)
-
-
 def ranges(total: int, step: int) -> list[tuple[int, int]]:
     step = max(step, 1)
     return [(start, min(start + step, total)) for start in range(0, total, step)]
@@ -189,15 +166,3 @@ def _parse_bytes(memory: float | str) -> float:
     if match is None:
         raise ValueError(f"memory must be a number of bytes or a size such as '8GB', not {memory!r}")
     return float(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
-
-
-@cache
-def _installed_memory() -> float:
-    """The machine's memory, or a container's if that is less."""
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if os.access(container, os.R_OK) else "max"
-    return float(min(psutil.virtual_memory().total, math.inf if limit == "max" else int(limit)))
-
-
-def _free_memory() -> float:
-    return float(min(psutil.virtual_memory().available, _installed_memory()))

@@ -9,8 +9,9 @@ import numpy as np
 
 from cavity._core.arrays import Floats, Ints, Seed, whole_number
 from cavity._core.errors import TaskError
-from cavity._core.job import Job, Progress, usable_cores
+from cavity._core.job import Job, Progress
 from cavity._core.notebook import html_table
+from cavity._core.resources import usable_cores
 from cavity.io.files import FilePath
 from cavity.physics.measurement import VALUE, Layout, measure
 from cavity.scale.run import ExecutorLike, Run

@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from cavity._core.job import as_worker
+from cavity._core.resources import as_worker
 from cavity.scale.seeds import task_seed
 
 # A function of a task's number and its seed.

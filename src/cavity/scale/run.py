@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from cavity._core.arrays import Seed, whole_number
 from cavity._core.errors import FormatError, TaskError
-from cavity._core.job import usable_cores
+from cavity._core.resources import usable_cores
 from cavity.io.files import FilePath
 from cavity.scale.batch import Failure, Parcel, Task
 from cavity.scale.checkpoint import Checkpoint

@@ -1,6 +1,6 @@
 """What a question assumes: evidence, likelihoods and a temperature."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cavity._core.arrays import LARGEST_LOG, Floats, Ints, log_of, non_negative, weight_array
+from cavity._core.labelled import Labelled, Labels, is_gap, labelled
 from cavity.factors.block import Block
 from cavity.factors.table import Table
 from cavity.model import Model, require_model
@@ -58,7 +59,8 @@ def evidence_indices(model: Model, evidence: Evidence) -> dict[int, int]:
         try:
             position, index = model.index(variable), model.state_index(variable, state)
         except ValueError as error:
-            raise ValueError(f"evidence: {error}") from None
+            advice = "; leave out what is unobserved, as dropna() does" * is_gap(state)
+            raise ValueError(f"evidence: {error}{advice}") from None
         if found.setdefault(position, index) != index:
             raise ValueError(f"evidence gives variable {variable!r} two different states")
     return found
@@ -66,24 +68,21 @@ def evidence_indices(model: Model, evidence: Evidence) -> dict[int, int]:
 
 def _likelihood_tables(model: Model, likelihoods: Any) -> tuple[Table, ...]:
     cardinalities = model.cardinalities
-    if not hasattr(likelihoods, "items"):
-        weights = weight_array(likelihoods, "likelihoods")
+    given = None if isinstance(likelihoods, Mapping) else labelled(likelihoods, "likelihoods")
+    if given is not None and not any(given.labels) and given.values.dtype != object:
+        weights = weight_array(given.values, "likelihoods")
         if weights.ndim != 2 or len(weights) != len(cardinalities) or (cardinalities != weights.shape[1]).any():
-            raise ValueError(
-                "likelihoods must map variables to weights, or have a row for every variable and a column "
-                f"for every state, not shape {weights.shape}"
-            )
+            raise _misshapen(weights.shape)
         everyone = np.arange(len(weights), dtype=np.int32)[:, None]
         return (Table.unchecked(everyone, weights.shape[1:], log_of(weights)),)
 
+    if given is None:
+        given = Labelled(np.fromiter(likelihoods.values(), dtype=object), (Labels(list(likelihoods)),))
     by_size: dict[int, list[tuple[int, Floats]]] = {}
-    for variable, given in likelihoods.items():
-        try:
-            position = model.index(variable)
-        except ValueError as error:
-            raise ValueError(f"likelihoods: {error}") from None
-        name = f"likelihoods[{variable!r}]"
-        weights = weight_array(given, name)
+    for position, row in _by_variable(model, given):
+        name = f"likelihoods[{model.variables[position]!r}]"
+        row = row if isinstance(row, Labelled) else labelled(row, name)
+        weights = weight_array(row.along([model.state_axis(position)], name) if row.labels else row.values, name)
         if weights.shape != (cardinalities[position],):
             raise ValueError(
                 f"{name} must have a weight for each of {cardinalities[position]} states, not shape {weights.shape}"
@@ -92,4 +91,32 @@ def _likelihood_tables(model: Model, likelihoods: Any) -> tuple[Table, ...]:
     return tuple(
         Table.unchecked(np.array([[i] for i, _ in rows], dtype=np.int32), (q,), log_of(np.array([w for _, w in rows])))
         for q, rows in by_size.items()
+    )
+
+
+def _by_variable(model: Model, given: Labelled) -> Iterator[tuple[int, Any]]:
+    """Each row with its variable's position. A frame whose labels say so has the variables in its columns."""
+    variables = model.variable_axis(fill=1.0)
+    if given.values.ndim == 2 and len(given.labels) == 2 and given.named:
+        turned = Labelled(given.values.T, given.labels[::-1])
+        given = turned if _fits(model, turned) and not _fits(model, given) else given
+    rows, *states = given.labels or (None,)
+    if given.values.ndim == 0 or (rows is None and len(given.values) != len(model.variables)):
+        raise _misshapen(given.values.shape)
+    positions = range(len(given.values)) if rows is None else variables.positions(rows, "likelihoods").tolist()
+    for position, row in zip(positions, given.values, strict=True):
+        yield position, Labelled(row, tuple(states)) if given.values.ndim > 1 else row
+
+
+def _fits(model: Model, frame: Labelled) -> bool:
+    (rows, columns), variables = frame.labels, model.variable_axis(fill=1.0)
+    if rows is None or not variables.fits(rows):
+        return rows is None and len(frame.values) == len(model.variables)
+    return all(model.state_axis(i).fits(columns) for i in variables.positions(rows, "likelihoods")[:1].tolist())
+
+
+def _misshapen(shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        "likelihoods must map variables to weights, or have a row for every variable and a column "
+        f"for every state, not shape {shape}"
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cavity._core.arrays import Indices
+from cavity._core.labelled import is_gap
 from cavity.model import Model
 
 
@@ -53,23 +54,11 @@ def _from_frame(model: Model, frame: Any) -> Indices:
 def _cell(model: Model, variable: Hashable, state: Any, row: int | None) -> tuple[int, int]:
     try:
         position = model.index(variable)
-        if _is_empty(state) and not (isinstance(state, str) and state in model.states_at(position)):
+        if is_gap(state) and not (isinstance(state, str) and state in model.states_at(position)):
             return position, -1
-        # A column of integers with gaps holds floats.
-        whole = isinstance(state, float | np.floating) and float(state).is_integer()
-        return position, model.state_index(variable, int(state) if whole else state)
+        return position, model.state_index(variable, state)
     except ValueError as error:
         hint = " (pandas turns names into numbers unless it reads with dtype=str)" * isinstance(
             state, Number | np.bool_
         )
         raise ValueError(f"rows{'' if row is None else f'[{row}]'}: {error}{hint}") from None
-
-
-def _is_empty(state: Any) -> bool:
-    if isinstance(state, str):
-        return not state.strip()
-    return (
-        state is None
-        or type(state).__name__ == "NAType"
-        or (isinstance(state, float | np.floating) and np.isnan(state))
-    )

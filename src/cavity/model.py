@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import MOST_STATES, Floats, Indices, frozen, require, whole_number
+from cavity._core.labelled import Axis, Labelled, Labels, axis_of, integers, labelled, listed, plain_array
 from cavity.factors.block import Block
 
 _BOOLEANS = (bool, np.bool_)
@@ -36,6 +38,7 @@ class Model:
         self._positions: dict[Hashable, int] | None = None
         self._names: tuple[Hashable, ...] | None = None
         self._state_names: dict[int, tuple[Hashable, ...]] = {}
+        variables = _series_as_dict(variables)
         counts = self._take_names(variables) if isinstance(variables, Mapping) else variables
         self._cardinalities = frozen(_cardinality_array(counts))
         sizes = self._cardinalities
@@ -83,8 +86,8 @@ class Model:
 
     def indices(self, variables: NDArray[Any], name: str) -> Indices:
         """The positions of an array of variables. `name` is the argument to blame."""
-        if self._names is None and variables.dtype.kind in "iu":
-            return self._in_range(variables, name)
+        if self._names is None and (numbers := integers(variables)).dtype.kind in "iu":
+            return self._in_range(numbers, name)
         try:
             found = [self.index(variable) for variable in variables.ravel().tolist()]
         except ValueError as error:
@@ -94,9 +97,9 @@ class Model:
 
     def distinct_indices(self, variables: Iterable[Hashable], name: str) -> list[int]:
         """The positions of a list of different variables."""
-        if isinstance(variables, str | bytes | set | frozenset) or not isinstance(variables, Iterable):
-            raise TypeError(f"{name} must be a list of variables, not {variables!r}")
-        positions = self.indices(np.fromiter(variables, dtype=object), name).tolist()
+        positions = self.indices(
+            np.fromiter(listed(variables, name, "a list of variables"), dtype=object), name
+        ).tolist()
         if len(set(positions)) < len(positions):
             raise ValueError(f"{name} names the same variable twice")
         return list(positions)
@@ -118,9 +121,20 @@ class Model:
             raise ValueError(f"{what} is not a state of variable {self.variables[position]!r}; {hint}")
         return found
 
-    def log_weight(self, states: ArrayLike) -> Any:
-        """Σ_a ln ψ_a, which is minus the energy, of state indices in variable order: (n,) or (rows, n)."""
-        chosen, count = np.asarray(states), len(self._cardinalities)
+    def variable_axis(self, fill: float | None = None) -> Axis:
+        """How an argument with an entry for each variable is put in order by its labels."""
+        return Axis("variable", self.variables, self.index, fill)
+
+    def state_axis(self, position: int) -> Axis:
+        """The same for an entry for each state of one variable."""
+        return Axis("state", self.states_at(position), partial(self.state_index, self.variables[position]))
+
+    def log_weight(self, states: Mapping[Any, Any] | ArrayLike) -> Any:
+        """Σ_a ln ψ_a, which is minus the energy, of state indices in variable order: (n,) or (rows, n).
+
+        A dict, a Series or a DataFrame's columns go by variable, and then hold states as evidence does.
+        """
+        chosen, count = self._state_indices(states), len(self._cardinalities)
         if chosen.ndim == 0 or chosen.shape[-1] != count:
             raise ValueError(f"states must give {count} state indices in a row, not shape {chosen.shape}")
         if chosen.dtype.kind not in "iub" and chosen.size:
@@ -140,24 +154,41 @@ class Model:
         self.__dict__.update(state)
         frozen(self._cardinalities)
 
+    def _state_indices(self, states: Any) -> NDArray[Any]:
+        if isinstance(states, Mapping):
+            given = Labelled(np.fromiter(states.values(), dtype=object), (Labels(list(states)),))
+        else:
+            given = labelled(states, "states")
+        # Rows are answered in their own order, whatever their labels.
+        rows = [None] * (given.values.ndim - 1)
+        given = Labelled(given.values, (*rows, *given.labels[len(rows) :]))
+        chosen = integers(given.along([*rows, self.variable_axis()], "states"))
+        if not given.named or (chosen.dtype.kind in "iu" and not self._state_names):
+            return chosen
+        try:
+            found = [list(map(self.state_index, self.variables, row)) for row in np.atleast_2d(chosen).tolist()]
+        except ValueError as error:
+            raise ValueError(f"states: {error}; state indices go in a plain array") from None
+        return np.array(found, dtype=np.int32).reshape(chosen.shape)
+
     def _take_names(self, variables: Mapping[Any, Any]) -> list[int]:
         self._names = tuple(variables)
         self._positions = {name: position for position, name in enumerate(self._names)}
         counts = []
         for position, (name, states) in enumerate(variables.items()):
             argument = f"variables[{name!r}]"
-            if isinstance(states, Iterable) and not isinstance(states, str | bytes | set | frozenset):
-                labels = tuple(states.tolist() if isinstance(states, np.ndarray) else states)
+            if isinstance(states, float | np.floating) and float(states).is_integer():
+                states = int(states)
+            if not isinstance(states, Integral):
+                labels = tuple(listed(states, argument, "a list of states or their number"))
                 if not labels:
                     raise ValueError(f"{argument} has no states")
                 if len(set(labels)) < len(labels):
                     raise ValueError(f"{argument} lists the state {Counter(labels).most_common(1)[0][0]!r} twice")
                 self._state_names[position] = labels
                 counts.append(len(labels))
-            elif isinstance(states, Integral):
-                counts.append(whole_number(states, argument, least=1))
             else:
-                raise TypeError(f"{argument} must be a list of states or their number, not {states!r}")
+                counts.append(whole_number(states, argument, least=1))
         return counts
 
     def _in_range(self, positions: NDArray[Any], name: str) -> Indices:
@@ -174,7 +205,7 @@ class Model:
         if (row := first_repeat(scopes)) is not None:
             twice = self.variables[Counter(scopes[row].tolist()).most_common(1)[0][0]]
             raise ValueError(f"{name}.scopes[{row}] names variable {twice!r} twice")
-        block = block.placed(scopes, self._cardinalities)
+        block = block.placed(scopes, self._cardinalities).in_order_of(self.state_axis, name)
         if set(block.shape) == self._common_cardinality:
             return block
         wrong = np.take(self._cardinalities, scopes) != np.array(block.shape, dtype=np.int32)
@@ -202,12 +233,18 @@ def first_repeat(scopes: NDArray[Any]) -> int | None:
     return int(np.argwhere(repeats)[0, 0]) if repeats.any() else None
 
 
+def _series_as_dict(variables: Any) -> Any:
+    if not (hasattr(variables, "iloc") and variables.ndim == 1 and labelled(variables, "variables").named):
+        return variables
+    return dict(zip(axis_of(list(variables.index), "name", "variables").names, variables, strict=True))
+
+
 def _cardinality_array(counts: Any) -> Indices:
     usage = "variables must list each variable's number of states, or map names to states"
     try:
-        array = np.asarray(counts)
-    except ValueError:
-        raise TypeError(usage) from None
+        array = integers(plain_array(counts, "variables"))
+    except ValueError as error:
+        raise TypeError(f"{usage}; {error}") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(usage)
     valid = (array >= 1) & (array <= np.int64(MOST_STATES))
@@ -216,8 +253,10 @@ def _cardinality_array(counts: Any) -> Indices:
 
 
 def _index_below(given: object, count: int) -> int | None:
-    """Read an index. Its digits will do too, since JSON keys and command lines have only text."""
+    """Read an index. Its digits will do, as JSON keys have only text, and so will a float, as columns with gaps do."""
     if isinstance(given, str) and given.isdecimal() and len(given) < 20:
+        given = int(given)
+    if isinstance(given, float | np.floating) and float(given).is_integer():
         given = int(given)
     return int(given) if isinstance(given, int | np.integer | np.bool_) and 0 <= int(given) < count else None
 

@@ -47,14 +47,14 @@ def prepare(
     """
     model = as_model(model)
     conditions, graph = Conditions.check(model, evidence, None, 1.0), FactorGraph(model.cardinalities, model.factors)
-    job = Job(threads=threads, memory=memory)
+    job, assumed = Job(threads=threads, memory=memory), {} if evidence is None else dict(evidence.items())
     try:
         solver = choose(graph, conditions, Request("posterior", None, job, planning=True))
     except Impossible:
-        return Plan(model, dict(evidence or {}), Cost(0, 0, 0.0), True, None, graph, job.limits)
+        return Plan(model, assumed, Cost(0, 0, 0.0), True, None, graph, job.limits)
     order = solver.scheme.whole_order if isinstance(solver, JunctionSolver) else None
     refused = solver.trust.exact_cost
-    return Plan(model, dict(evidence or {}), refused or _cost(solver, job), refused is None, order, graph, job.limits)
+    return Plan(model, assumed, refused or _cost(solver, job), refused is None, order, graph, job.limits)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

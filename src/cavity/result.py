@@ -8,10 +8,12 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
 from cavity._core.arrays import Bools, Floats, Indices, Ints, Seed, frozen, generator, whole_number
 from cavity._core.job import Job, Progress
+from cavity._core.labelled import plain_array
 from cavity._core.notebook import html_table
 from cavity.conditions import Conditions
 from cavity.model import Model
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
 Guarantee = Literal["exact", "bounded", "estimate"]
 
 
-class Marginals(Sequence[Floats]):
-    """Each variable's marginal, by position. `np.asarray` gives (n, q) if every variable has q states."""
+class Marginals(Sequence[Floats], NDArrayOperatorsMixin):
+    """Each variable's marginal, by position. If every variable has q states, it computes as an (n, q) array does."""
 
     def __init__(self, flat: Floats, offsets: Ints) -> None:
         self._flat, self._offsets = flat, offsets
@@ -68,6 +70,12 @@ class Marginals(Sequence[Floats]):
         if (sizes != sizes[:1]).any():
             raise ValueError("the variables differ in their number of states; use list(marginals) or .flat")
         return np.array(self.flat.reshape(len(self), sizes[0] if len(self) else 0), dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(target, Marginals) for target in options.get("out", ())):
+            return NotImplemented
+        arrays = (np.asarray(each) if isinstance(each, Marginals) else each for each in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
 
     def __repr__(self) -> str:
         shown = [np.array2string(marginal, precision=4, threshold=8) for marginal in self[:4]]
@@ -252,7 +260,7 @@ class Posterior(PartitionFunction, _OfModel):
         several = isinstance(given, list | range) or hasattr(given, "__array__")
         if isinstance(given, list) and not isinstance(self.model.variables, range):
             given = np.fromiter(given, dtype=object)
-        positions = self.model.indices(np.asarray(given), name) if several else np.array(self.model.index(given))
+        positions = self.model.indices(plain_array(given, name), name) if several else np.array(self.model.index(given))
         wrong = positions[self.model.cardinalities[positions] != 2]
         if wrong.size:
             raise ValueError(f"{name}: variable {self.model.variables[wrong[0]]!r} is no spin; use joint() for it")

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cavity._core.labelled import plain_array
+
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -56,11 +58,8 @@ def equal_rows(rows: NDArray[Any]) -> Iterator[tuple[NDArray[Any], Ints]]:
 
 
 def real_array(value: ArrayLike, name: str) -> Floats:
-    """Return a fresh, contiguous float64 copy of an argument."""
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise ValueError(f"{name} has rows of unequal length") from None
+    """Return a fresh, contiguous float64 copy of an argument that goes by position."""
+    array = plain_array(value, name)
     if array.dtype.kind in "biufO":
         try:
             return np.array(array, dtype=np.float64, order="C")

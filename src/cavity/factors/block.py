@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import Floats, Indices, Ints, frozen
 from cavity._core.job import Job
+from cavity._core.labelled import Axis, listed, plain_array
 from cavity.factors.mass import Mass
 
 # The kernels that a block can be dispatched to.
@@ -68,6 +69,10 @@ class Block(ABC):
         block._define(scopes=scopes, positional=True)
         return block
 
+    def in_order_of(self, states_of: Callable[[int], Axis], name: str) -> Self:
+        """This placed block, with any parameters that were given by state in the order of its variables' states."""
+        return self
+
     @classmethod
     def unchecked(cls, scopes: Indices, shape: tuple[int, ...], log_levels: Floats) -> Self:
         """Make a block from parts that are already checked."""
@@ -119,14 +124,13 @@ class Block(ABC):
 
 def scope_array(scopes: ArrayLike | Iterable[Any], name: str = "scopes") -> NDArray[Any]:
     """Return one scope or many as an (m, k) array of integers or of names."""
-    if isinstance(scopes, str | bytes | set | frozenset) or not isinstance(scopes, Iterable):
-        raise TypeError(f"{name} must be a list of variables, or an (m, k) array of them, not {scopes!r}")
-    if hasattr(scopes, "__array__") and (array := np.array(scopes, order="C")).dtype != object:
+    is_array = hasattr(scopes, "__array__") and isinstance(scopes, Iterable) and not isinstance(scopes, str)
+    if is_array and (array := plain_array(scopes, name)).dtype != object:
         if array.ndim not in (1, 2):
             raise ValueError(f"{name} must have shape (k,) or (m, k), not {array.shape}")
-        return np.atleast_2d(array)
+        return np.array(array, order="C", ndmin=2)
 
-    items = list(np.asarray(scopes) if hasattr(scopes, "__array__") else scopes)
+    items = listed(scopes, name, "a list of variables, or an (m, k) array of them")
     nested = bool(items) and all(isinstance(item, list | tuple | range | np.ndarray) for item in items)
     rows: list[Any] = items if nested else [items]
     for number, row in enumerate(rows):

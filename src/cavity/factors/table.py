@@ -1,8 +1,8 @@
 """Factors given as full tables."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,7 @@ from cavity._core.arrays import (
     weight_array,
 )
 from cavity._core.jit import inline
+from cavity._core.labelled import Axis, Labelled, Labels, axis_of, labelled
 from cavity._core.lanes import Strip, is_binary, zero
 from cavity._core.rings import Ring
 from cavity.factors.block import TABLE, Block, Lookup, scope_array
@@ -34,7 +35,8 @@ class Table(Block):
     """Factors given by their weights, with one axis for each variable of the scope, in the scope's order.
 
     `scopes` is one scope or an (m, k) array of them. Give either `values` or `log_values`: m tables, or one
-    that all share. A zero (a log value of -inf) is a hard constraint.
+    that all share. A zero (a log value of -inf) is a hard constraint. The labels of a dict, a Series or a DataFrame
+    name the variables' states.
 
     >>> Table(["rain", "grass"], [[0.9, 0.1], [0.2, 0.8]]).shape
     (2, 2)
@@ -44,6 +46,8 @@ class Table(Block):
 
     family = TABLE
     given_values: Floats | None = None
+    # By axis of a table, the states as the user listed them, until a model has put them in its own order.
+    state_labels: tuple[Labels | None, ...] = ()
 
     def __init__(
         self,
@@ -53,16 +57,21 @@ class Table(Block):
         log_values: ArrayLike | None = None,
     ) -> None:
         scopes = scope_array(scopes)
-        if values is not None and log_values is None:
-            name, weights = "values", weight_array(values, "values")
+        if (values is None) == (log_values is None):
+            raise TypeError("give a Table either values or log_values")
+        name = "log_values" if values is None else "values"
+        given = labelled(log_values if values is None else values, name)
+        if given.labels:
+            given = _by_scope(given, scopes, name)
+            self._define(state_labels=given.labels[given.values.ndim - scopes.shape[1] :])
+        if values is not None:
+            weights = weight_array(given.values, name)
             logs = np.asarray(log_of(weights))
             self._define(given_values=weights)
-        elif log_values is not None and values is None:
-            name, logs = "log_values", real_array(log_values, "log_values")
+        else:
+            logs = real_array(given.values, name)
             rule = f"a log weight must be within ±{LARGEST_LOG:g}, or -inf for a zero"
             require(logs, (np.abs(logs) <= LARGEST_LOG) | (logs == -np.inf), name, rule)
-        else:
-            raise TypeError("give a Table either values or log_values")
 
         count, arity = scopes.shape
         if arity > MOST_AXES:
@@ -90,6 +99,23 @@ class Table(Block):
         with np.errstate(over="ignore", under="ignore"):
             return frozen(np.exp(self.log_values))
 
+    def in_order_of(self, states_of: Callable[[int], Axis], name: str) -> Self:
+        if not any(self.state_labels):
+            return self
+        count = len(self)
+
+        def ordered(tables: Floats) -> Floats:
+            each = np.broadcast_to(tables, (count, *self.shape))
+            orders = [tuple(states_of(i) for i in scope) for scope in self.scopes.tolist()]
+            if self.shared and all(a.names == b.names for axes in orders for a, b in zip(axes, orders[0], strict=True)):
+                each, orders = tables, orders[:1]
+            found = [Labelled(one, self.state_labels).along(axes, name) for one, axes in zip(each, orders, strict=True)]
+            return np.array(found).reshape(len(found), math.prod(self.shape))
+
+        block = self.unchecked(self.scopes, self.shape, ordered(self.log_values))
+        block._define(given_values=None if self.given_values is None else ordered(self.values))
+        return block
+
     def log_tables(self) -> Floats:
         return self.log_values
 
@@ -102,6 +128,22 @@ class Table(Block):
 
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         return Mass.of_single_states(outer_sum(log_cavities))
+
+
+def _by_scope(given: Labelled, scopes: NDArray[Any], name: str) -> Labelled:
+    """Put the tables in the order of the scopes, and axes that are titled with variables in the order of a scope."""
+    values, labels = given.values, [*given.labels, *[None] * (given.values.ndim - len(given.labels))]
+    if values.ndim == scopes.shape[1] + 1:
+        by_variable = scopes.shape[1] == 1 and labels[0] is not None and not labels[0].default
+        axis = axis_of(scopes[:, 0].tolist(), "variable", "scopes") if by_variable else None
+        return Labelled(Labelled(values, (labels[0],)).along([axis], name), (None, *labels[1:]))
+    scope, titles = scopes[:1].ravel().tolist(), [None if own is None else own.title for own in labels]
+    claims = {scope.index(title): axis for axis, title in enumerate(titles) if title in scope}
+    if values.ndim != len(scope) or len(claims) < sum(title in scope for title in titles):
+        return Labelled(values, tuple(labels))
+    rest = (axis for axis in range(values.ndim) if axis not in claims.values())
+    order = [claims[place] if place in claims else next(rest) for place in range(values.ndim)]
+    return Labelled(values.transpose(order), tuple(labels[axis] for axis in order))
 
 
 def outer_sum(log_cavities: list[Floats]) -> Floats:

@@ -10,6 +10,7 @@ from scipy.special import gammaln, xlogy
 
 from cavity._core.arrays import Floats, finite_array, non_negative, require
 from cavity._core.jit import kernel
+from cavity._core.labelled import is_graph_view
 from cavity.physics.random_index import first_state, random_index
 
 MOST_DEGREE = 10**5
@@ -62,7 +63,7 @@ def strength_law(given: Any, name: str, rng: np.random.Generator) -> Law:
         given = _NAMED[given.casefold()]
     if hasattr(given, "rvs"):
         return Sampled(name, lambda rng, size: given.rvs(size=size, random_state=rng), float(given.mean()))
-    if callable(given):
+    if callable(given) and not is_graph_view(given):
         pilot = Sampled(name, given).draw(rng, _PILOT_DRAWS)
         clear = abs(pilot.mean()) > 4 * pilot.std() / math.sqrt(_PILOT_DRAWS)
         return Sampled(name, given, float(pilot.mean()) if clear else 0.0)
@@ -94,6 +95,8 @@ def excess_law(degrees: Discrete) -> Discrete:
 
 
 def _discrete(given: Any, name: str) -> Discrete:
+    if is_graph_view(given):
+        raise TypeError(f"{name} must be a list of values or {{value: probability}}, not a {type(given).__name__}")
     values = np.atleast_1d(finite_array(list(given) if isinstance(given, Mapping) else given, name))
     if values.ndim != 1 or not len(values):
         raise ValueError(f"{name} must be a number, a list of equally likely values, or {{value: probability}}")

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from cavity._core.arrays import Floats, finite_array
+from cavity._core.labelled import axis_of, labelled
 from cavity.io.foreign import as_model
 from cavity.model import Model
 from cavity.plot import style
@@ -20,6 +21,7 @@ from cavity.plot.terms import bonds_of, terms_of
 from cavity.plot.view import Kind, View, choose_view
 from cavity.result import BestState, Posterior
 
+_PLANE = axis_of(("x", "y"), "coordinate", "a picture")
 _TITLES = {
     "interaction": "Interaction graph",
     "factor": "Factor graph",
@@ -96,7 +98,8 @@ def _points(view: View, positions: Mapping[Any, ArrayLike] | ArrayLike) -> Float
         listed: Any = [positions[names[i]] for i in view.shown]
         points, rows, count = finite_array(listed, "positions"), np.arange(len(listed)), len(listed)
     else:
-        points, rows, count = finite_array(positions, "positions"), view.shown, len(names)
+        ordered = labelled(positions, "positions").along([view.model.variable_axis(), _PLANE], "positions")
+        points, rows, count = finite_array(ordered, "positions"), view.shown, len(names)
     if points.shape != (count, 2):
         raise ValueError(f"positions must give (x, y) for each of {count} variables, not shape {points.shape}")
     return points[rows]

@@ -1,0 +1,238 @@
+"""A spin model's terms, from edges in any of the forms that users hold them in."""
+
+import sys
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cavity._core.arrays import MOST_VARIABLES, Floats, Indices, finite_array, require, whole_number
+from cavity._core.labelled import Axis, Labels, axis_of, integers, is_graph_view, labelled, listed, plain_array
+from cavity.factors.block import one_or_each, scope_array
+from cavity.model import first_repeat
+from cavity.plan.repeats import first_with_same_variables
+
+_WEIGHT_COLUMNS, _VERTEX_COLUMNS = {"weight", "weights", "w", "coupling", "couplings"}, set("ijklmnuv")
+
+
+class Interactions(NamedTuple):
+    """`terms` has the scopes and the couplings of each order. `names` is None if the sites are numbered."""
+
+    size: int
+    names: list[Hashable] | None
+    terms: list[tuple[Indices, Floats]]
+
+
+class _Edges(NamedTuple):
+    """`scopes` lists the sites of each edge by number. `rows` are the labels of a DataFrame's rows.
+
+    A `matrix_like` source lists each bond in both directions when it means a symmetric matrix.
+    """
+
+    scopes: Any
+    weights: Any = 1.0
+    names: list[Hashable] | None = None
+    size: int = 0
+    rows: Labels | None = None
+    matrix_like: bool = False
+
+
+def read_interactions(edges: Any, couplings: Any, n: int | None) -> Interactions:
+    source = _read_edges(edges, weighted=couplings is None)
+    by_order = [(rows, _checked_sites(scopes, source.names)) for rows, scopes in _split_by_order(source.scopes)]
+    count = sum(len(scopes) for _, scopes in by_order)
+    given = labelled(source.weights if couplings is None else couplings, "couplings")
+    if isinstance(edges, set | frozenset) and given.values.ndim and not given.named:
+        raise TypeError("edges is a set, which has no order for the couplings to follow; use a list or {edge: J}")
+    labels = given.labels[0] if given.labels else None
+    in_step = labels is None or (source.rows is not None and list(source.rows.each) == list(labels.each))
+    ordered = given.values if labels is None or in_step else given.along([_edge_axis(source, labels)], "couplings")
+    strengths = finite_array(ordered, "couplings")
+    one_or_each(strengths, count, "couplings")
+    terms = [(scopes, strengths[rows] if strengths.ndim else strengths) for rows, scopes in by_order]
+    terms = [add_repeats(*(one_direction(*own) if source.matrix_like else own)) for own in terms]
+    size = max([source.size, len(source.names or ()), *(int(scopes.max()) + 1 for scopes, _ in terms)])
+    if n is not None:
+        if whole_number(n, "n") < size or (source.names is not None and n != size) or n > MOST_VARIABLES:
+            raise ValueError(f"n is {n}, but the graph has {size} vertices")
+        size = n
+    return Interactions(size, source.names, terms)
+
+
+def one_direction(scopes: Indices, strengths: Floats) -> tuple[Indices, Floats]:
+    """Keep one of the two if every bond is listed in both directions with one coupling, as in a symmetric matrix."""
+    if scopes.shape[1] != 2 or 2 * np.count_nonzero(up := scopes[:, 0] < scopes[:, 1]) != len(scopes):
+        return scopes, strengths
+    rows = np.column_stack([np.sort(scopes, axis=1), np.broadcast_to(strengths, len(scopes))])
+    there, back = (half[np.lexsort(half.T[::-1])] for half in (rows[up], rows[~up]))
+    mirrored = np.array_equal(there[:, :2], back[:, :2]) and np.allclose(there[:, 2], back[:, 2], rtol=1e-12, atol=0)
+    return (scopes[up], rows[up, 2]) if mirrored else (scopes, strengths)
+
+
+def add_repeats(scopes: Indices, strengths: Floats) -> tuple[Indices, Floats]:
+    first = first_with_same_variables(scopes)
+    if first is None:
+        return scopes, strengths
+    kept = first == np.arange(len(scopes))
+    totals = np.bincount(first, np.broadcast_to(strengths, len(scopes)), len(scopes))
+    return scopes[kept], totals[kept].astype(np.float64)
+
+
+def _read_edges(edges: Any, *, weighted: bool) -> _Edges:
+    # Whoever holds one of these objects has imported its library, so neither is a dependency.
+    networkx, sparse = sys.modules.get("networkx"), sys.modules.get("scipy.sparse")
+    if networkx is not None and isinstance(edges, networkx.Graph):
+        return _from_networkx(edges)
+    if sparse is not None and sparse.issparse(edges):
+        return _from_matrix(sparse, edges)
+    if is_graph_view(edges):
+        return _from_view(edges, weighted)
+    if isinstance(edges, Mapping):
+        if not all(isinstance(edge, tuple | frozenset) for edge in edges):
+            raise TypeError("edges as a dict must map tuples of vertices to couplings, as in {(0, 1): 0.5}")
+        return _by_vertex(list(edges), list(edges.values()))._replace(matrix_like=True)
+    if hasattr(edges, "iloc"):
+        return _from_pandas(edges)
+    if hasattr(edges, "__array__"):
+        return _Edges(plain_array(edges, "edges"))
+    return _Edges(list(edges) if isinstance(edges, set | frozenset) else listed(edges, "edges", "a list of edges"))
+
+
+def _by_vertex(edges: Sequence[Iterable[Any]], weights: Any) -> _Edges:
+    """Vertices that are not all numbers become names, in the order in which they appear."""
+    vertices = dict.fromkeys(vertex for edge in edges for vertex in edge)
+    for gap in (vertex for vertex in vertices if vertex is None or (isinstance(vertex, float) and vertex % 1)):
+        raise ValueError(f"edges has the vertex {gap}, which is neither a name nor a whole number")
+    numbered = all(isinstance(vertex, Real) for vertex in vertices)
+    position = {vertex: int(vertex) if numbered else number for number, vertex in enumerate(vertices)}
+    return _Edges([[position[vertex] for vertex in edge] for edge in edges], weights, None if numbered else [*vertices])
+
+
+def _from_networkx(graph: Any) -> _Edges:
+    if graph.is_directed():
+        raise ValueError("edges is a directed graph; convert it with to_undirected()")
+    numbered = set(graph) == set(range(len(graph)))
+    position = {node: int(node) if numbered else number for number, node in enumerate(graph)}
+    weighted = list(graph.edges(data="weight", default=1.0))
+    pairs = np.array([(position[a], position[b]) for a, b, _ in weighted], dtype=np.int64).reshape(-1, 2)
+    return _Edges(pairs, [weight for _, _, weight in weighted], None if numbered else list(graph), len(graph))
+
+
+def _from_view(view: Any, weighted: bool) -> _Edges:
+    """`G.edges`, or `G.edges(data=...)` of a simple graph. In a multigraph's, a third item may be a key."""
+    kind = type(view).__name__
+    edges = list(view.data("weight", default=1.0) if kind.endswith("EdgeView") else view)
+    if not kind.endswith("EdgeView") and not (
+        kind.endswith("EdgeDataView") and "Multi" not in kind and all(len(edge) == 3 or not weighted for edge in edges)
+    ):
+        raise TypeError(f"edges is a networkx {kind}, which does not say what the couplings are; pass the graph itself")
+    weights = [edge[-1].get("weight", 1.0) if isinstance(edge[-1], Mapping) else edge[-1] for edge in edges]
+    return _by_vertex([edge[:2] for edge in edges], weights)._replace(matrix_like=kind.startswith(("In", "Out")))
+
+
+def _from_pandas(table: Any) -> _Edges:
+    """A Series of couplings by edge, a matrix with the vertices as its labels, or a row for each edge."""
+    given = labelled(table, "edges")
+    rows, columns = given.labels[0], list(getattr(table, "columns", ()))
+    if table.ndim == 1 and table.index.nlevels > 1:
+        return _by_vertex(list(table.index), given.values)._replace(matrix_like=True)
+    if table.ndim == 1:
+        return _Edges(listed(table, "edges", "a list of edges"))
+    numbered = columns == list(range(len(columns)))
+    if set(table.index) == set(columns) and (not numbered or _is_symmetric(np.asarray(table.loc[columns]))):
+        from scipy import sparse
+
+        square = finite_array(given.along([axis_of(columns, "column", "edges")] * 2, "edges"), "edges")
+        graph = _from_matrix(sparse, sparse.coo_array(square))
+        if all(isinstance(column, Integral) for column in columns) and set(columns) == set(range(len(columns))):
+            return graph._replace(scopes=np.array(columns)[graph.scopes])
+        return graph._replace(names=columns)
+    if numbered:
+        return (
+            _Edges(given.values, rows=rows)
+            if len(columns) != 2
+            else _by_vertex(given.values.tolist(), 1.0)._replace(rows=rows)
+        )
+    weight = [
+        c
+        for c in columns
+        if str(c).casefold() in _WEIGHT_COLUMNS or (c == "J" and len(columns) > 2 and "I" not in columns)
+    ]
+    ends = [column for column in columns if column not in weight]
+    if len(weight) > 1 or not (len(ends) == 2 or (ends and {str(end).casefold() for end in ends} <= _VERTEX_COLUMNS)):
+        raise ValueError(
+            f"edges has the columns {columns}; keep two of vertices (i, j, k, … for p-spin terms), and at most one "
+            "of couplings, called weight or J"
+        )
+    edges = list(zip(*(table[end].tolist() for end in ends), strict=True))
+    return _by_vertex(edges, np.asarray(table[weight[0]]) if weight else 1.0)._replace(rows=rows, matrix_like=True)
+
+
+def _is_symmetric(values: Any) -> bool:
+    """With a diagonal of zeros. Rows of edges look like this only by a rare accident."""
+    return bool(values.size and np.array_equal(values, values.T) and not np.diagonal(values).any())
+
+
+def _edge_axis(source: _Edges, labels: Labels) -> Axis | None:
+    """Couplings are labelled by their edges, in either direction, or as the rows of the edges' DataFrame are."""
+    if labels.default or not all(isinstance(label, tuple | frozenset) for label in labels.each):
+        return None if source.rows is None else axis_of(source.rows.each, "row", "edges")
+    edges = [tuple(i if source.names is None else source.names[i] for i in map(int, edge)) for edge in source.scopes]
+    places = {frozenset(edge): place for place, edge in enumerate(edges)}
+    if len(places) < len(edges):
+        raise ValueError("couplings goes by edge, but edges lists one twice; give a coupling for each row instead")
+
+    def locate(edge: Any) -> int:
+        if frozenset(edge) not in places:
+            raise ValueError(f"{edge!r} is not among the edges")
+        return places[frozenset(edge)]
+
+    return Axis("edge", edges, locate)
+
+
+def _from_matrix(sparse: Any, matrix: Any) -> _Edges:
+    """Read each pair's coupling once, from either triangle or from both if they agree."""
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"edges must be a square matrix, not one of shape {matrix.shape}")
+    entries = sparse.coo_array(matrix, copy=True)
+    entries.sum_duplicates()
+    entries.eliminate_zeros()
+    pairs, weights = np.sort(np.stack([entries.row, entries.col], axis=1), axis=1), entries.data
+    _, first, same = np.unique(pairs @ [matrix.shape[0], 1], return_index=True, return_inverse=True)
+    unequal = ~np.isclose(weights, weights[first][same], rtol=1e-12, atol=0, equal_nan=True)
+    if unequal.any():
+        i, j = pairs[unequal.argmax()]
+        raise ValueError(f"edges[{i}, {j}] differs from edges[{j}, {i}]; give a symmetric or triangular matrix")
+    return _Edges(pairs[first], weights[first], size=matrix.shape[0])
+
+
+def _split_by_order(edges: Any) -> list[tuple[Any, Any]]:
+    """Return the row numbers and the scopes of the terms of each order."""
+    if isinstance(edges, list):
+        orders = np.array([len(edge) if hasattr(edge, "__len__") else -1 for edge in edges])
+        if len(set(orders.tolist())) != 1 and (orders > 0).all():
+            groups = (np.flatnonzero(orders == order) for order in np.unique(orders))
+            return [(rows, scope_array([edges[row] for row in rows], "edges")) for rows in groups]
+    if np.shape(edges)[:1] == (0,) if isinstance(edges, np.ndarray) else not edges:
+        return []
+    scopes = edges if isinstance(edges, np.ndarray) and edges.ndim == 2 else scope_array(edges, "edges")
+    if np.ndim(edges) != 2 or scopes.shape[1] == 0:
+        raise ValueError(f"edges must have shape (m, p), not {np.shape(edges)}")
+    return [(slice(None), scopes)]
+
+
+def _checked_sites(scopes: Any, names: list[Hashable] | None) -> Indices:
+    if scopes.dtype == object and all(isinstance(vertex, float | int | np.number) for vertex in scopes.flat):
+        scopes = np.array(scopes.tolist())
+    # A third column of floats is more likely to hold couplings than spins.
+    scopes = integers(scopes) if scopes.shape[1] <= 2 else scopes
+    if scopes.dtype.kind not in "iu":
+        raise TypeError(f"edges must hold integer vertex numbers, not {scopes.dtype.name} values")
+    if not 0 <= int(scopes.min()) <= int(scopes.max()) < MOST_VARIABLES:
+        valid = (scopes >= 0) & (scopes < np.int64(MOST_VARIABLES))
+        require(scopes, valid, "edges", f"vertices are numbered from 0 to {MOST_VARIABLES - 1}")
+    if (row := first_repeat(scopes)) is not None:
+        edge = [site if names is None else names[site] for site in scopes[row].tolist()]
+        raise ValueError(f"edges holds the self-loop {edge}")
+    return np.ascontiguousarray(scopes, dtype=np.int32)

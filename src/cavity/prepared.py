@@ -13,6 +13,7 @@ from cavity._core.job import Job, Progress
 from cavity.choosing.choice import choose
 from cavity.choosing.combined import CombinedSolver
 from cavity.choosing.request import Method, Request
+from cavity.choosing.rounding import doubtful, guarded_posterior
 from cavity.choosing.solvers import JunctionSolver, Solver, TreeSolver
 from cavity.conditions import Conditions, Evidence
 from cavity.evidence_rows import observed_matrix
@@ -70,8 +71,8 @@ class Plan:
     _limits: dict[str, Any]
 
     @property
-    def width(self) -> int:
-        """The most variables in any message: 1 on a tree."""
+    def width(self) -> int | None:
+        """The most variables in any message: 1 on a tree. If `cost.at_least`, a lower bound or None."""
         return self.cost.width
 
     @property
@@ -116,6 +117,8 @@ class Plan:
             if scheme is not None:
                 log_z, marginals = answer_rows(scheme, observed, job)
                 exact = converged = np.ones(count, dtype=np.bool_)
+                if (doubts := doubtful(self._graph, conditions.beta, log_z)).any():
+                    log_z[doubts], marginals[:, doubts], *_ = self._row_by_row(conditions, observed[:, doubts], request)
             else:
                 log_z, marginals, exact, converged = self._row_by_row(conditions, observed, request)
         index = getattr(rows, "index", None) if hasattr(rows, "columns") else None
@@ -139,12 +142,11 @@ class Plan:
         exact, converged = np.ones((2, count), dtype=np.bool_)
         for row, _ in request.job.steps("evidence rows", count, 1):
             seen = np.flatnonzero(observed[:, row] >= 0)
+            own = conditions.observing(seen, observed[seen, row])
             with Job(**self._limits) as job:
                 try:
-                    solver = choose(
-                        self._graph, conditions.observing(seen, observed[seen, row]), replace(request, job=job)
-                    )
-                    solution, log_z[row] = solver.posterior()
+                    solver = choose(self._graph, own, replace(request, job=job))
+                    solution, log_z[row] = guarded_posterior(solver, self._graph, own, job)
                 except Impossible:
                     continue
             marginals[:, row] = solution.marginals
@@ -155,7 +157,7 @@ class Plan:
 def _cost(solver: Solver, job: Job) -> Cost:
     if isinstance(solver, CombinedSolver):
         costs = [_cost(part, job) for _, part in solver.parts]
-        return Cost(max(c.width for c in costs), sum(c.memory for c in costs), sum(c.seconds for c in costs))
+        return Cost(max(c.width or 0 for c in costs), sum(c.memory for c in costs), sum(c.seconds for c in costs))
     if isinstance(solver, TreeSolver):
         layout = solver.forest.layout
         width = int(layout.groups["arity"].max(initial=1)) - 1

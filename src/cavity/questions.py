@@ -15,10 +15,11 @@ from cavity.choosing.choice import choose
 from cavity.choosing.conflict import explaining
 from cavity.choosing.marginal_map import DEFAULT_SECONDS, MarginalMap
 from cavity.choosing.request import Method, Request
+from cavity.choosing.rounding import guarded_posterior, require_log_z, require_ties
 from cavity.conditions import Conditions, Evidence, Likelihoods
 from cavity.exact.method import Exact
 from cavity.io.foreign import as_model
-from cavity.junction.planning import plan_scheme, reduce_within
+from cavity.junction.planning import plan_scheme, reduce_unless_dense
 from cavity.junction.scheme import Want
 from cavity.junction.states import best_states
 from cavity.loopy.warm_start import starting_messages
@@ -120,9 +121,12 @@ def partition_function(
                 conditions,
                 Request("log_z", method, job, starting_messages(warm_start, graph, conditions), rng=rng),
             )
-            return _finished(PartitionFunction(log_z=solver.log_z(), **vars(solver.trust)))
+            answer = PartitionFunction(log_z=solver.log_z(), **vars(solver.trust))
         except Impossible:
             return PartitionFunction(log_z=-math.inf, guarantee="exact", method="contradiction")
+    if answer.guarantee == "exact":
+        require_log_z(graph, conditions.beta, answer.log_z)
+    return _finished(answer)
 
 
 def most_probable(
@@ -158,17 +162,15 @@ def most_probable(
     request = Request("best_state", method, job, starting_messages(warm_start, graph, conditions), rng=rng)
     with job, explaining(model, graph, conditions, job):
         if over is not None:
-            return _finished(_marginal_map(model, graph, conditions, over, request))
-        solver = choose(graph, conditions, request)
-        states = solver.best_state()[0]
-    found: dict[str, Any] = {
-        "positions": range(graph.size),
-        "states": states,
-        "log_weight": log_weight(graph, conditions, states),
-    }
-    return _finished(
-        BestState(model=model, conditions=conditions, beliefs=solver.beliefs, **found, **vars(solver.trust))
-    )
+            best = _marginal_map(model, graph, conditions, over, request)
+        else:
+            solver = choose(graph, conditions, request)
+            states = solver.best_state()[0]
+            weight = log_weight(graph, conditions, states)
+            found: dict[str, Any] = {"positions": range(graph.size), "states": states, "log_weight": weight}
+            best = BestState(model=model, conditions=conditions, beliefs=solver.beliefs, **found, **vars(solver.trust))
+        _guard_choice(best, graph, over is not None, job)
+    return _finished(best)
 
 
 def top_states(
@@ -194,7 +196,9 @@ def top_states(
     job = Job(threads=threads, time_limit=time_limit, memory=memory, progress=progress)
     with job, explaining(model, graph, conditions, job):
         count, chosen = whole_number(k, "k", least=1), None if over is None else model.distinct_indices(over, "over")
-        return _ranked(model, graph, conditions, chosen, count, Request("best_state", Exact(), job))
+        ranked = _ranked(model, graph, conditions, chosen, count, Request("best_state", Exact(), job))
+        _guard_choice(ranked[0], graph, over is not None, job)
+    return ranked
 
 
 def posterior_of(
@@ -226,7 +230,7 @@ def posterior_of(
             conditions,
             Request("posterior", method, job, starting_messages(warm_start, graph, conditions), order, rng),
         )
-        solution, log_z = solver.posterior()
+        solution, log_z = guarded_posterior(solver, graph, conditions, job)
     return _finished(
         Posterior(
             model=model,
@@ -245,6 +249,12 @@ def _finished(answer: Result) -> Result:
     if answer.interrupted:
         raise Interrupted(answer)
     return answer
+
+
+def _guard_choice(best: BestState, graph: FactorGraph, summed: bool, job: Job) -> None:
+    """Any of several states that tie is a best one, unless likelihoods or sums over other variables decide."""
+    if best.guarantee == "exact" and (summed or best.conditions.likelihoods):
+        require_ties(graph, best.conditions, best.conditions.beta, best.log_weight, job)
 
 
 def _marginal_map(
@@ -287,7 +297,7 @@ def _ranked(
 ) -> list[BestState]:
     positions = range(graph.size) if over is None else over
     job, seconds = request.job, request.seconds
-    problem = reduce_within(graph, conditions, seconds, job)
+    problem = reduce_unless_dense(graph, conditions, seconds, job)
     maximised = np.full(len(problem.free), over is None)
     maximised[list(positions)] = True
     scheme = plan_scheme(problem, Want.NOTHING, seconds, request.planning_job(), maximised=maximised)

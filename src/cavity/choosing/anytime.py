@@ -49,6 +49,8 @@ _SECONDS_TO_BOUND_AN_EDGE = 3e-7
 _RUNGS = (0.01, 0.07, 0.75)
 # A rung's clusters are as large as lets it make this many sweeps, about half in the join graph.
 _SWEEPS, _MOST_SWEEPS, _TOLERANCE = 14, 200, 1e-5
+# Marginals that a sweep moves by less than this are far nearer their fixed point than it is to the truth.
+_AT_REST = 1e-3
 
 
 class AnytimeSolver:
@@ -61,7 +63,7 @@ class AnytimeSolver:
         self, graph: FactorGraph, conditions: Conditions, request: Request, cost: Cost, order: Indices | None
     ) -> None:
         self._graph, self._conditions, self._request, self._job = graph, conditions, request, request.job
-        self._orders, self._rng = Orders(graph, conditions, request.job, order), request.generator()
+        self._orders, self._rng = Orders(graph, conditions, request.job, order, cost), request.generator()
         self.trust = Answer(guarantee="estimate", method="bp", exact_cost=cost)
         self.beliefs: Beliefs | None = None
         # How much longer than predicted the sweeps take here.
@@ -181,7 +183,7 @@ class AnytimeSolver:
             ):
                 known.solution = ClusterSolution(plan, run.marginals, run.log_z, job, _TOLERANCE, 2 * len(run.changes))
                 settled = run.changes[-1] < 1e-2
-                known.log_z = run.log_z
+                known.log_z, known.still_moving = run.log_z, run.changes[-1] > _AT_REST
                 known.trust = replace(
                     known.trust, method="join graph", converged=settled, residuals=np.array(run.changes)
                 )

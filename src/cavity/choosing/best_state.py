@@ -68,7 +68,7 @@ class SearchSolver:
     ) -> None:
         self._request, self._job, self._rng = request, request.job, request.generator()
         self._problem = Problem.of(graph, conditions, request.job)
-        self._orders = Orders(graph, conditions, request.job, order, np.ones(graph.size, dtype=np.bool_))
+        self._orders = Orders(graph, conditions, request.job, order, cost, np.ones(graph.size, dtype=np.bool_))
         self.trust = Answer(guarantee="bounded", method="search", exact_cost=cost)
         self.beliefs: Beliefs | None = None
 

@@ -22,7 +22,7 @@ from cavity.exact.method import Exact
 from cavity.junction.planning import (
     TooWide,
     plan_scheme,
-    reduce_within,
+    reduce_unless_dense,
     scheme_for_small,
 )
 from cavity.junction.tables import entries_each, total_entries
@@ -138,7 +138,7 @@ class _Division:
             return None
         part, request, seconds = self._part(inside), self._request, self._seconds_left
         try:
-            problem = reduce_within(part.graph, part.conditions, seconds, self._planning)
+            problem = reduce_unless_dense(part.graph, part.conditions, seconds, self._planning)
             scheme = plan_scheme(
                 problem,
                 request.want,

@@ -27,6 +27,8 @@ class Knowledge:
     sampling: Sampling | None = None
     samples: WeightedStates | None = None
     population: WeightedStates | None = None
+    # Messages that still move a little are worth using, but are not called converged.
+    still_moving: bool = False
     methods: dict[str, str] = field(default_factory=dict)
 
     def bound(self, method: str, *, lower: float = -math.inf, upper: float = math.inf) -> None:
@@ -64,6 +66,8 @@ class Knowledge:
         if samples and (believed or (samples.sampling.method == ANNEALING and not trust.converged)):
             solution, log_z = _mixed(solution, log_z, samples, settled=trust.converged)
             methods, trust = [*methods, samples.sampling.method], replace(trust, converged=believed)
+        elif self.still_moving:
+            trust = replace(trust, converged=False)
         trust = replace(
             trust,
             guarantee="bounded" if self.upper < math.inf else "estimate",

@@ -18,7 +18,7 @@ from cavity.choosing.named import clusters_or_scheme
 from cavity.choosing.orders import Orders
 from cavity.choosing.request import Request
 from cavity.conditions import Conditions
-from cavity.junction.planning import plan_scheme, reduce_within
+from cavity.junction.planning import plan_scheme, reduce_unless_dense
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import best_states
 from cavity.loopy.engine import Problem
@@ -80,7 +80,7 @@ class MarginalMap:
 
     def _guesses(self) -> list[Indices]:
         graph, conditions, method = self._graph, self._conditions, self._request.method
-        orders = Orders(graph, conditions, self._job, None, np.isin(np.arange(graph.size), self._positions))
+        orders = Orders(graph, conditions, self._job, maximised=np.isin(np.arange(graph.size), self._positions))
         guesses: list[Indices] = []
         if isinstance(method, MiniBuckets):
             plan = clusters_or_scheme(orders, self._request, method.ibound)
@@ -144,7 +144,7 @@ class MarginalMap:
             with self._stage(1.0) as stage:
                 try:
                     seconds = _MOVE * stage.seconds_left
-                    problem = reduce_within(
+                    problem = reduce_unless_dense(
                         graph, self._conditions.observing(positions[held], self.states[held]), seconds, stage
                     )
                     maximised = np.isin(np.arange(len(problem.free)), positions[free])

@@ -35,7 +35,7 @@ def clusters_or_scheme(orders: Orders, request: Request, ibound: int) -> Cluster
     maximised = None if orders.late is None else orders.maximised
     for effort in (1, _SEARCH_EFFORT):
         orders.improve(0.1, effort)
-        if orders.cost is not None and orders.cost.width < ibound and not orders.cost.at_least:
+        if orders.cost is not None and not orders.cost.at_least and (orders.cost.width or 0) < ibound:
             scheme = Scheme(orders.problem, orders.order, request.want, maximised)
             if scheme.fits(request.job.table_memory):
                 return scheme
@@ -114,7 +114,9 @@ class ClusterSolver(_NamedSolver):
                 break
         sampler, marginals = Sampler(bound, self._request.generator()), bound.marginals()
         solution = ClusterSolution(plan, bound.passes.by_state(marginals), min(uppers), job, 1e-6, 100)
-        known = Knowledge(job, solution, min(uppers), Answer(guarantee="bounded", method="mini-buckets"))
+        # The bound's own beliefs are no estimate, until samples or a join graph take their place.
+        unsettled = Answer(guarantee="bounded", method="mini-buckets", converged=False)
+        known = Knowledge(job, solution, min(uppers), unsettled)
         sampler.decode(sharpness=3.0)
         while sampler.count < method.samples and not job.out_of_time:
             sampler.draw()

@@ -24,7 +24,7 @@ _SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
 
 
 class Orders:
-    """`known` is an order to start from. The variables marked `maximised` come last.
+    """`known` is an order to start from, and `cost` what it would take. The variables marked `maximised` come last.
 
     `seconds` is what an exact run on the best order is predicted to take.
     """
@@ -35,13 +35,14 @@ class Orders:
         conditions: Conditions,
         job: Job,
         known: Indices | None = None,
+        cost: Cost | None = None,
         maximised: Bools | None = None,
     ) -> None:
         self._graph, self._conditions, self._job, self._maximised = graph, conditions, job, maximised
-        self._best, self.seconds, self._searches = known, math.inf, 0
+        self._best, self._searches, self.cost = known, 0, None if known is None else cost
+        self.seconds = math.inf if self.cost is None or self.cost.at_least else self.cost.seconds
         # With no known order, the first search is the one that an exact run would make.
         self._fresh = known is None
-        self.cost: Cost | None = None
 
     def affordable(self, share: float, seconds: float | None = None) -> bool:
         """Whether even the smallest clusters can be planned in a share of the time, and fit the memory."""
@@ -127,7 +128,7 @@ class Orders:
 
     def _scheme(self, want: Want, share: float) -> Scheme | None:
         job, seconds = self._job, share * self._job.seconds_left / self._job.runs
-        if self._searches and self.seconds > seconds:
+        if self.seconds > seconds:
             return None
         scheme = Scheme(self.problem, self.order, want, None if self.late is None else self.maximised)
         self.seconds = min(self.seconds, scheme.seconds)

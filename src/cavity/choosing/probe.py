@@ -27,7 +27,7 @@ def hopeless_cost(part: Part, seconds: float, job: Job) -> Cost | None:
     walls = graph.cardinalities == 1
     walls[part.conditions.observed] = True
     if (least := np.count_nonzero(~walls) * SECONDS_PER_VARIABLE) > seconds:
-        return Cost(2, 500.0 * graph.size, least, at_least=True)
+        return Cost(None, 500.0 * graph.size, least, at_least=True)
     adjacency, cheapest = list_adjacency(layout, layout.variables()), None
     for first in (graph.size // 2, 0):
         inside = np.zeros(graph.size, dtype=np.bool_)
@@ -35,7 +35,7 @@ def hopeless_cost(part: Part, seconds: float, job: Job) -> Cost | None:
         ball = restrict(graph, part.conditions, inside)
         problem = reduce_within(ball.graph, ball.conditions, math.inf, job)
         free, ordering = problem.order(None, seconds * _BALL / graph.size, job)
-        cost = replace(cost_of(ordering, problem.domains.counts[free]), at_least=True)
+        cost = replace(cost_of(ordering, problem.domains.counts[free]), width=None, at_least=True)
         if cost.seconds > _MARGIN * seconds:
             return cost
         scale = graph.size / _BALL

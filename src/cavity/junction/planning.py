@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import replace
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Indices
+from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.errors import TooLargeError
 from cavity._core.job import Job, format_bytes
 from cavity.conditions import Conditions
 from cavity.junction.problem import Reduced, reduce_problem
 from cavity.junction.scheme import Scheme, Want
-from cavity.junction.tables import entries_each, total_entries, total_members
+from cavity.junction.tables import entries_each, is_chained, total_entries, total_members
+from cavity.passing.weights import log_prior
 from cavity.plan.cost import Cost, format_seconds
 from cavity.plan.elimination import LARGEST_BUCKET
-from cavity.plan.graph import FactorGraph
+from cavity.plan.graph import FactorGraph, flat_scopes
+from cavity.plan.minors import dense_minor
 from cavity.plan.ordering import BYTES_PER_MEMBER, FREE_MEMORY, SECONDS_PER_ENTRY, Ordering
 
 # Without a method, an exact answer may take this long. When one is insisted on, it may take the second.
@@ -24,6 +26,8 @@ AUTOMATIC_SECONDS, PATIENT_SECONDS = 30.0, 3600.0
 _GOOD_ENOUGH = 0.02
 # A model is small within these variables, entries of its own tables, and entries of its buckets.
 _SMALL_VARIABLES, _SMALL_TABLES, _SMALL_TREE = 100, 10_000, 100_000
+# With fewer variables than this in all the scopes, the search for an order is quick on any graph.
+_FEW_MEMBERS = 20_000
 
 
 class TooWide(TooLargeError):
@@ -37,7 +41,10 @@ class TooWide(TooLargeError):
 
     def __str__(self) -> str:
         cost, memory, allowed = self.args
-        tried = ", and conditioning to save memory would not do" * (cost.seconds <= allowed)
+        tried = ", and conditioning to save memory would not do" * (cost.seconds <= allowed and not cost.at_least)
+        tried += ", and planning did not end within them" * (
+            cost.seconds <= allowed and cost.memory <= memory and cost.at_least
+        )
         return (
             f"an exact answer needs {cost}, but the limits are {format_bytes(memory)} and {format_seconds(allowed)}"
             f"{tried}; "
@@ -75,6 +82,16 @@ def scheme_for_small(
     return scheme if scheme.fits(job.table_memory) else None
 
 
+def reduce_unless_dense(graph: FactorGraph, conditions: Conditions, seconds: float, job: Job) -> Reduced:
+    """For an exact answer. With no zeros to prune by, a graph can be seen to be too wide before any table is made."""
+    if total_members(graph) > _FEW_MEMBERS and not graph.hard:
+        allowed = log_prior(graph, conditions).logs > -np.inf
+        free, tables = np.add.reduceat(allowed, graph.offsets[:-1]) > 1, filterfalse(is_chained, graph.groups)
+        scopes = [(np.arange(0, group.scopes.size + 1, group.arity), flat_scopes(group)) for group in tables]
+        _refuse_dense(scopes, free, graph.degrees.astype(np.int64), graph.size, seconds, job)
+    return reduce_within(graph, conditions, seconds, job)
+
+
 def reduce_within(graph: FactorGraph, conditions: Conditions, seconds: float, job: Job) -> Reduced:
     """Reduce a problem, unless its factors alone are too large as tables."""
     entries = total_entries(graph)
@@ -82,7 +99,7 @@ def reduce_within(graph: FactorGraph, conditions: Conditions, seconds: float, jo
     planning = BYTES_PER_MEMBER * total_members(graph)
     memory = 16 * expanded + planning * (planning > FREE_MEMORY)
     if entries * SECONDS_PER_ENTRY > seconds or memory > job.table_memory:
-        raise TooWide(Cost(1, memory, entries * SECONDS_PER_ENTRY, at_least=True), job.table_memory, seconds)
+        raise TooWide(Cost(None, memory, entries * SECONDS_PER_ENTRY, at_least=True), job.table_memory, seconds)
     return reduce_problem(graph, conditions)
 
 
@@ -103,6 +120,10 @@ def plan_scheme(
         if old is not None and old.seconds < _GOOD_ENOUGH:
             return old
 
+    starts, members, *_ = problem.factors
+    if len(members) > _FEW_MEMBERS:
+        degrees = np.bincount(members, minlength=len(problem.free))
+        _refuse_dense([(starts, members)], problem.free, degrees, problem.graph.size, seconds, job)
     free, ordering = problem.order(None if late == np.count_nonzero(problem.free) else maximised, seconds, job)
     turns = ordering.turns if maximised is None else ordering.turns + len(free) * maximised[free]
     scheme = Scheme(problem, free[np.argsort(turns, kind="stable")], want, late)
@@ -123,7 +144,21 @@ def plan_scheme(
 
 def cost_of(ordering: Ordering, counts: np.ndarray) -> Cost:
     finished = ordering.costs < math.inf
-    width, entries = int(ordering.widths[finished].max(initial=0)), ordering.costs[finished]
-    beyond = LARGEST_BUCKET * (not finished.all())
-    memory = 8 * float((entries / counts[finished]).sum() + beyond / 2)
-    return Cost(width, memory, float(ordering.seconds[finished].sum() + beyond * SECONDS_PER_ENTRY), bool(beyond))
+    memory, seconds = 8 * float((ordering.costs / counts)[finished].sum()), float(ordering.seconds[finished].sum())
+    if finished.all():
+        return Cost(int(ordering.widths.max(initial=0)), memory, seconds)
+    # Of what was given up, only the first bucket's size is known.
+    first = np.flatnonzero(~finished)[ordering.turns[~finished].argmin()]
+    entries = 2.0 ** min(ordering.log_sizes[first], math.log2(LARGEST_BUCKET))
+    return Cost(None, memory + 8 * entries / counts[first], seconds + entries * SECONDS_PER_ENTRY, at_least=True)
+
+
+def _refuse_dense(
+    scopes: list[tuple[Ints, Indices]], free: Bools, degrees: Ints, size: int, seconds: float, job: Job
+) -> None:
+    """Variables past `size` are carries."""
+    if (minor := dense_minor(scopes, free, degrees, job)) is not None:
+        entries, by_variable = 2.0**minor.width, np.zeros(len(free))
+        by_variable[minor.witnesses] = math.inf
+        cost = Cost(minor.width, 8 * entries, 2 * entries * SECONDS_PER_ENTRY, at_least=True)
+        raise TooWide(cost, job.table_memory, seconds, by_variable[:size])

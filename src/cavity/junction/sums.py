@@ -7,16 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cavity._core.arrays import Floats, Ints
-from cavity._core.errors import Impossible, TooLargeError
+from cavity._core.errors import Impossible
 from cavity._core.job import Job
 from cavity.factors.mass import Mass, expectation
 from cavity.junction.machine import Machine
 from cavity.junction.pruning import Domains
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.slices import each_solved
-
-# Marginals sum to 1 up to the rounding of the log weights. Past this, that rounding has spoilt them.
-_DRIFT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,8 @@ def _solve(machine: Machine, domains: Domains) -> _Slice:
     )
 
 
+# Rounding at a huge β can leave 0 or infinity for a probability. The guard in `choosing` then refuses the answer.
+@np.errstate(invalid="ignore", divide="ignore", over="ignore")
 def add_up(scheme: Scheme, job: Job) -> Sums:
     problem, want = scheme.problem, scheme.want.value
     marginals, probes, energy = np.zeros(len(problem.priors.logs)), np.zeros(len(problem.probes.logs)), np.zeros(1)
@@ -80,10 +79,5 @@ def add_up(scheme: Scheme, job: Job) -> Sums:
     if want and len(marginals):
         offsets = problem.domains.offsets
         totals = np.add.reduceat(marginals, offsets[:-1])
-        if not np.allclose(totals, share, rtol=_DRIFT, atol=0):
-            raise TooLargeError(
-                "β × the log weights is so large that rounding hides how many states tie; "
-                "lower beta, or ask for the most probable state"
-            )
         marginals /= np.repeat(totals, np.diff(offsets))
     return Sums(float(whole.log_weight), log_z, marginals, probes / share, energy[0] / share, float(whole.entropy))

@@ -50,7 +50,7 @@ def tabulate(graph: FactorGraph) -> tuple[Tables, Indices]:
     pieces: list[Piece] = []
     size = graph.size
     for block in graph.groups:
-        if _is_chained(block):
+        if is_chained(block):
             carries = np.arange(size, size := size + len(block) * (block.arity - 2), dtype=np.int32)
             pieces += block.links(carries.reshape(len(block), -1)) or []
         else:
@@ -65,13 +65,13 @@ def total_entries(graph: FactorGraph) -> float:
 
 def total_members(graph: FactorGraph) -> int:
     """The sum of those tables' arities."""
-    return sum(len(group) * group.arity * (3 if _is_chained(group) else 1) for group in graph.groups)
+    return sum(len(group) * group.arity * (3 if is_chained(group) else 1) for group in graph.groups)
 
 
 def entries_each(block: Block) -> float:
     """How many table entries one of a block's factors turns into."""
-    return 8.0 * block.arity if _is_chained(block) else math.prod(map(float, block.shape))
+    return 8.0 * block.arity if is_chained(block) else math.prod(map(float, block.shape))
 
 
-def _is_chained(block: Block) -> bool:
+def is_chained(block: Block) -> bool:
     return block.family != TABLE and block.arity > _WIDEST_TABLE

@@ -14,7 +14,7 @@ from cavity.loopy.engine import Problem
 from cavity.loopy.method import BP
 from cavity.loopy.run import run_bp
 from cavity.loopy.symmetry import FixedPoint
-from cavity.passing.solution import ClampingSolution, PassedSolution, Stability, by_spin, proved_impossible
+from cavity.passing.solution import ClampingSolution, PassedSolution, Stability, Unsettled, by_spin
 from cavity.plan.forest import find_forest
 
 # The largest structured factor that is expanded to read a joint from it.
@@ -42,7 +42,8 @@ class LoopySolution(PassedSolution, ClampingSolution):
         return {name: value for name, value in vars(self).items() if name != "_point"}
 
     def stability(self) -> Stability:
-        return Stability(0.0, 0.0) if find_forest(self.graph) is not None else self._point.stability
+        growth = Stability(0.0, 0.0) if find_forest(self.graph) is not None else self._point.stability
+        return growth if self._run.converged else Unsettled(*growth)
 
     def responses(self, first: Indices, second: Indices) -> Floats:
         def answer(i: int, partners: Indices) -> Floats:
@@ -79,12 +80,9 @@ class LoopySolution(PassedSolution, ClampingSolution):
                 f"this joint needs {runs} runs of BP, but the limit is {_MOST_RUNS}; ask for fewer variables"
             )
         joint = np.zeros(self.graph.cardinalities[variables])
-        for state, chance in enumerate(self.marginal(variables[0])):
-            if chance and (clamped := self.clamped(variables[0], state)) is not None:
-                joint[state] = chance * clamped.joint(variables[1:])
-        if not joint.any():
-            raise proved_impossible()
-        return np.asarray(joint / joint.sum())
+        for state, share in self.given_each_state(variables[0], lambda clamped: clamped.joint(variables[1:])).items():
+            joint[state] = share
+        return joint
 
     def _joint_in_a_factor(self, variables: list[int]) -> Floats | None:
         """Sum a factor's belief down to some variables, if one that is not too large has them all."""
@@ -100,7 +98,7 @@ class LoopySolution(PassedSolution, ClampingSolution):
 
     def clamped(self, i: int, state: int) -> "LoopySolution | None":
         """Run again with one more observation. None if BP proves it impossible."""
-        if np.count_nonzero(self.marginal(i)) == 1:
+        if np.count_nonzero(self.marginal(i)) == 1 and self.marginal(i)[state]:
             return self
         graph, conditions = self.graph, self.conditions.observing(i, state)
         with Job(**self._limits) as job:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,14 @@ class Stability(NamedTuple):
     @property
     def stable(self) -> bool:
         return max(self) <= MARGINAL
+
+
+class Unsettled(Stability):
+    """The growth factors at messages that are no fixed point, and so no stable one."""
+
+    @property
+    def stable(self) -> bool:
+        return False
 
 
 class Sampling(NamedTuple):
@@ -141,12 +150,28 @@ class ClampingSolution(WholeSolution):
 
     def correlations_with(self, i: int, partners: Indices) -> Floats:
         joints = np.zeros((len(partners), 2, 2))
-        for state, chance in enumerate(self.marginal(i)):
-            if chance and (clamped := self.clamped(i, state)) is not None:
-                joints[:, state] = chance * clamped.marginals[self.graph.offsets[partners, None] + np.arange(2)]
-        if not joints.any():
-            raise proved_impossible()
+        places = self.graph.offsets[partners, None] + np.arange(2)
+        for state, share in self.given_each_state(i, lambda clamped: clamped.marginals[places]).items():
+            joints[:, state] = share
         return spin_correlation(joints)
+
+    def given_each_state(self, i: int, ask: Callable[[Solution], Floats]) -> dict[int, Floats]:
+        """μ(x_i) times a question's answer given x_i, for each state that is not proved impossible.
+
+        An estimate can put all its weight on impossible states, so only the failure of the others too is a proof.
+        """
+        chances = self.marginal(i)
+        for weights in (chances, (chances == 0).astype(np.float64)):
+            answers = {}
+            for state in np.flatnonzero(weights).tolist():
+                with suppress(ContradictionError):
+                    if (clamped := self.clamped(i, state)) is not None:
+                        answers[state] = ask(clamped)
+            if answers:
+                return {
+                    state: answer * weights[state] / weights[list(answers)].sum() for state, answer in answers.items()
+                }
+        raise ContradictionError("no state has positive weight: every state of a clamped variable proved impossible")
 
 
 class ProbingSolution(ClampingSolution):
@@ -180,10 +205,6 @@ def by_spin(answer: Callable[[int, Indices], Floats], first: Indices, second: In
     for (i,), pairs in equal_rows(first[:, None]):
         values[pairs] = answer(int(i), second[pairs])
     return values
-
-
-def proved_impossible() -> ContradictionError:
-    return ContradictionError("no state has positive weight: every state of a clamped variable proved impossible")
 
 
 def spin_correlation(joint: Floats) -> Floats:

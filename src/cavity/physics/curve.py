@@ -60,8 +60,8 @@ class Curve:
 
     @property
     def stable(self) -> Bools:
-        """False where either eigenvalue is above 1."""
-        return np.asarray(np.maximum(self.ferromagnetic_eigenvalue, self.spin_glass_eigenvalue) <= MARGINAL)
+        """True where BP reached a fixed point, and neither eigenvalue is above 1."""
+        return self.converged & ~self.failures["unstable"]
 
     @property
     def negative_entropy(self) -> Bools:
@@ -71,7 +71,7 @@ class Curve:
     @property
     def reliable(self) -> Bools:
         """True where nothing shows the answer to be wrong: converged, stable, and with no negative entropy."""
-        return self.converged & self.stable & ~self.negative_entropy
+        return self.stable & ~self.negative_entropy
 
     @property
     def quantities(self) -> dict[str, Floats]:
@@ -87,7 +87,8 @@ class Curve:
     @property
     def failures(self) -> dict[str, Bools]:
         """Where BP failed in each way."""
-        return {"NOT CONVERGED": ~self.converged, "unstable": ~self.stable, "negative entropy": self.negative_entropy}
+        unstable = np.maximum(self.ferromagnetic_eigenvalue, self.spin_glass_eigenvalue) > MARGINAL
+        return {"NOT CONVERGED": ~self.converged, "unstable": unstable, "negative entropy": self.negative_entropy}
 
     @property
     def doubts(self) -> list[str]:

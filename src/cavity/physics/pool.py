@@ -45,6 +45,8 @@ class Measurement(NamedTuple):
     magnetization: float
     overlap: float
     spin_glass_eigenvalue: float
+    # Measured only on the paramagnet, where symmetry holds a run. Elsewhere the run itself leaves an unstable point.
+    ferromagnetic_eigenvalue: float
     # At low temperatures the messages can still be moving when nothing else shows it.
     message_size: float
 
@@ -95,7 +97,9 @@ class Pool:
         entropy = terms * term_entropies.mean() - ((degrees - 1) * spins.entropy).mean()
         moments = spins.mean.mean(), (spins.mean**2).mean()
         message_size = np.abs(self._members[:, 0]).mean()
-        return Measurement(entropy - beta * energy, energy, entropy, *moments, self._eigenvalue, message_size)
+        held = ensemble.p == 2 and not message_size
+        eigenvalues = self._eigenvalue, max(ensemble.branching * np.tanh(beta * couplings).mean(), 0.0) * held
+        return Measurement(entropy - beta * energy, energy, entropy, *moments, *eigenvalues, message_size)
 
     def local_fields(self, count: int) -> Floats:
         """Draws of H, where a spin has ⟨s⟩ = tanh βH."""

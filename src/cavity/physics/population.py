@@ -87,8 +87,9 @@ class Population:
     """Values for each spin: numbers for one β, and arrays for many. `errors` has the standard error of each, by name.
 
     `magnetization` is E⟨s⟩ and `overlap` is E⟨s⟩². `spin_glass_eigenvalue` is the factor by which the variance of a
-    small perturbation grows in each step through the graph. `fields` holds draws of the local field H, where
-    ⟨s⟩ = tanh βH, along its last axis. `converged` is False where the averages still drifted after `sweeps`.
+    small perturbation grows in each step through the graph. `ferromagnetic_eigenvalue` is that of a coherent one, on a
+    paramagnet that symmetry holds, and else 0. `fields` holds draws of the local field H, where ⟨s⟩ = tanh βH, along
+    its last axis. `converged` is False where the averages still drifted after `sweeps`.
     """
 
     beta: Any
@@ -99,6 +100,7 @@ class Population:
     magnetization: Any
     overlap: Any
     spin_glass_eigenvalue: Any
+    ferromagnetic_eigenvalue: Any
     errors: dict[str, Any]
     fields: Floats
     converged: Any
@@ -107,8 +109,13 @@ class Population:
 
     @property
     def stable(self) -> Any:
-        """False where the eigenvalue is above 1, so that replica symmetry is broken."""
-        return self.spin_glass_eigenvalue <= 1 + _RESOLUTION
+        """True where the run converged and neither eigenvalue is above 1."""
+        stable = self.converged & ~self._unstable
+        return stable if np.ndim(stable) else bool(stable)
+
+    @property
+    def _unstable(self) -> Any:
+        return np.maximum(self.spin_glass_eigenvalue, self.ferromagnetic_eigenvalue) > 1 + _RESOLUTION
 
     @property
     def negative_entropy(self) -> Any:
@@ -137,7 +144,7 @@ class Population:
         ]
         marks = {
             "NOT CONVERGED": ~columns["converged"],
-            "unstable": ~columns["stable"],
+            "unstable": np.atleast_1d(self._unstable),
             "negative entropy": columns["negative_entropy"],
         }
         doubts = [kind + f" at {marked.sum()}" * many for kind, marked in marks.items() if marked.any()]
@@ -224,6 +231,7 @@ def _summary(betas: Floats, runs: list[_Run]) -> Population:
     return Population(
         beta=shaped(betas),
         **{name: shaped(means[name]) for name in _QUANTITIES},
+        ferromagnetic_eigenvalue=shaped(means["ferromagnetic_eigenvalue"]),
         errors={name: shaped(errors[name]) for name in _QUANTITIES},
         fields=np.stack([run.fields for run in runs]).reshape(*betas.shape, -1),
         converged=shaped([run.converged for run in runs]),

@@ -14,6 +14,7 @@ from cavity.choosing.choice import choose
 from cavity.choosing.combined import CombinedSolver
 from cavity.choosing.conflict import explaining
 from cavity.choosing.request import Method, Request
+from cavity.choosing.rounding import require_log_z, require_ties
 from cavity.choosing.solvers import JunctionSolver, TreeSolver
 from cavity.conditions import Conditions, Evidence, Likelihoods
 from cavity.exact.method import Exact
@@ -80,7 +81,10 @@ def sweep(
             rule = method if isinstance(method, BP) else None
             thermal, verdicts = sweep_with_bp(part.graph, part.conditions, rule, temperatures, spins, job)
             parts.append(thermal)
-    whole, size = Thermal(*np.sum(parts, axis=0)), graph.size
+        whole, size = Thermal(*np.sum(parts, axis=0)), graph.size
+        if verdicts.exact:
+            require_log_z(graph, temperatures, whole.log_z)
+            require_ties(graph, conditions, temperatures, whole.log_z, job)
     return Curve(
         betas=temperatures,
         size=size,

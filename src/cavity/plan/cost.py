@@ -11,18 +11,18 @@ class Cost:
     """By the best elimination order found. `width` is the most variables in a message, and `memory` is in bytes.
 
     `seconds` is a rough figure for one core. With `at_least`, planning stopped early and the true cost is higher.
+    `width` is then a width that no order can go below, or None if none is known.
     """
 
-    width: int
+    width: int | None
     memory: float
     seconds: float
     at_least: bool = False
 
     def __str__(self) -> str:
         size = f"{format_bytes(self.memory)} and {format_seconds(self.seconds)}"
-        # Planning that stopped at once has learnt nothing of the width.
-        size += f" at width {self.width}" * (self.width > 2 or not self.at_least)
-        return ("more than " if self.at_least else "about ") + size
+        width = "" if self.width is None else f" at width {self.width}" + " or more" * self.at_least
+        return ("more than " if self.at_least else "about ") + size + width
 
 
 def format_seconds(seconds: float) -> str:

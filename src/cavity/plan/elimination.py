@@ -14,10 +14,11 @@ VERTEX = np.dtype(
     + [(name, np.int64) for name in ("head", "degree", "alive", "stale", "component", "turn", "width")]
 )
 # The entries of `Graph.state`.
-EDGES, STALE, TURN, WORK = range(4)
+EDGES, STALE, TURN, WORK, GROUP = range(5)
 DONE, PAUSED, FULL = range(3)
 # Past this many entries in one table, there is no point in going on.
 LARGEST_BUCKET = 2.0**62
+WORK_IN_A_CALL = 1 << 21
 
 
 class Graph(NamedTuple):
@@ -42,7 +43,7 @@ def empty_graph(counts: Ints, edges: int) -> Graph:
     room = 2 << edges.bit_length()
     targets, links = np.empty((2, room), dtype=np.int32)
     return Graph(
-        vertices, targets, links, np.zeros(room, np.int64), np.empty(len(counts), np.int32), np.zeros(4, np.int64)
+        vertices, targets, links, np.zeros(room, np.int64), np.empty(len(counts), np.int32), np.zeros(5, np.int64)
     )
 
 
@@ -80,10 +81,13 @@ def _neighbours(graph: Graph, i: int, found: Indices) -> int:
 
 
 @kernel
-def join_all(graph: Graph, starts: Ints, members: Indices, spare: Indices) -> int:
-    """Join every two vertices within each group of `members`."""
+def join_all(graph: Graph, starts: Ints, members: Indices, spare: Indices, pause: int) -> int:
+    """Join every two vertices within each group of `members`, from `state[GROUP]` on, until the work passes `pause`."""
     vertices, state = graph.vertices, graph.state
-    for group in range(len(starts) - 1):
+    for group in range(state[GROUP], len(starts) - 1):
+        if state[WORK] > pause:
+            state[GROUP] = group
+            return PAUSED
         for first in range(starts[group], starts[group + 1]):
             for second in range(starts[group], first):
                 a, b = as_index(members[first]), as_index(members[second])
@@ -113,6 +117,7 @@ def join_all(graph: Graph, starts: Ints, members: Indices, spare: Indices) -> in
                     graph.targets[state[EDGES]], graph.links[state[EDGES]], own.head = b, own.head, state[EDGES]
                     state[EDGES] += 1
                     a, b = b, a
+    state[GROUP] = 0
     return DONE
 
 
@@ -133,7 +138,7 @@ def eliminate(
     The score is bias + jitter × (fill / around^averaging + by_size × log size). `late` vertices go after all others.
     A component is given up once it has spent its allowance, and its remaining vertices keep an infinite cost.
     """
-    vertices, state, pause = graph.vertices, graph.state, graph.state[WORK] + (1 << 22)
+    vertices, state, pause = graph.vertices, graph.state, graph.state[WORK] + WORK_IN_A_CALL
     while state[TURN] < len(vertices):
         for n in range(state[STALE]):
             i = as_index(graph.stale[n])
@@ -156,7 +161,7 @@ def eliminate(
         state[TURN] += 1
         if allowances[own.component] >= 0:
             span[1] = _neighbours(graph, i, around)
-            if own.fill and join_all(graph, span, around, spare) == FULL:
+            if own.fill and join_all(graph, span, around, spare, state[WORK]) == FULL:
                 return FULL
             own.cost = size
             for n in range(span[1]):

@@ -62,7 +62,7 @@ def plot_curve(
         (marked[order], label, marker, color)
         for marked, label, marker, color in (
             (~curve.converged, "not converged", "x", style.VERMILION),
-            (~curve.stable, "unstable", "^", style.ORANGE),
+            (curve.failures["unstable"], "unstable", "^", style.ORANGE),
             (curve.negative_entropy, "negative entropy", "s", style.INK),
         )
         if marked[order].any()

@@ -10,6 +10,7 @@ from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.errors import TooLargeError
 from cavity._core.job import Job, format_bytes
 from cavity.conditions import Conditions
+from cavity.factors.block import TABLE, Block
 from cavity.junction.problem import Reduced, reduce_problem
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.tables import entries_each, is_chained, total_entries, total_members
@@ -83,9 +84,10 @@ def scheme_for_small(
 
 
 def reduce_unless_dense(graph: FactorGraph, conditions: Conditions, seconds: float, job: Job) -> Reduced:
-    """For an exact answer. With no zeros to prune by, a graph can be seen to be too wide before any table is made."""
-    if total_members(graph) > _FEW_MEMBERS and not graph.hard:
-        allowed = log_prior(graph, conditions).logs > -np.inf
+    """For an exact answer. Where pruning can do nothing, a graph is seen to be too wide before any table is made."""
+    allowed = log_prior(graph, conditions).logs > -np.inf if total_members(graph) > _FEW_MEMBERS else None
+    # A clause or a parity check rules out no state until some of its variables are fixed.
+    if allowed is not None and (not graph.hard or (allowed.all() and all(map(_is_soft_or_structured, graph.groups)))):
         free, tables = np.add.reduceat(allowed, graph.offsets[:-1]) > 1, filterfalse(is_chained, graph.groups)
         scopes = [(np.arange(0, group.scopes.size + 1, group.arity), flat_scopes(group)) for group in tables]
         _refuse_dense(scopes, free, graph.degrees.astype(np.int64), graph.size, seconds, job)
@@ -151,6 +153,10 @@ def cost_of(ordering: Ordering, counts: np.ndarray) -> Cost:
     first = np.flatnonzero(~finished)[ordering.turns[~finished].argmin()]
     entries = 2.0 ** min(ordering.log_sizes[first], math.log2(LARGEST_BUCKET))
     return Cost(None, memory + 8 * entries / counts[first], seconds + entries * SECONDS_PER_ENTRY, at_least=True)
+
+
+def _is_soft_or_structured(group: Block) -> bool:
+    return group.family != TABLE or bool(group.log_levels.min() > -np.inf)
 
 
 def _refuse_dense(

@@ -16,28 +16,37 @@ from cavity.io.files import FilePath, read_text
 from cavity.io.names import shortened
 
 _COMMENT = re.compile(r"(?:#|//|%).*")
+_C_LINE = re.compile(r'\n[ \t"]*+[cC](?![^\s,;"]).*')
 # Besides white space: what spreadsheets put between and around numbers, and the end-of-file mark of DOS.
 _SEPARATORS = str.maketrans(dict.fromkeys(',;"\x1a\ufeff', " "))
+_TINY = re.compile(r"-0*+(?:[3-9]\d\d|\d{4})")
 _SPACE, _TOKEN = re.compile(r"\s"), re.compile(r"\S+")
 # Characters converted at a time. A list of tokens takes many times the memory of their values.
 _BATCH = 1 << 20
 
 
 class Source:
-    """A file's text, with comments removed and separators turned into spaces."""
+    """A file's text, with comments removed and separators turned into spaces.
 
-    def __init__(self, path: FilePath, comment: re.Pattern[str] = _COMMENT) -> None:
+    Give `text` if the file has been read already. `comment` replaces the usual comments: #, //, % and a line after c.
+    """
+
+    def __init__(self, path: FilePath, comment: re.Pattern[str] | None = None, *, text: str | None = None) -> None:
         self.name = os.fspath(path)
-        text = comment.sub("", read_text(path))
+        text = read_text(path) if text is None else text
+        text = comment.sub("", text) if comment else _without_comments(text)
         self._may_have_decimal_commas = "," in text and re.search(r"\d,\d", text) is not None
         self.text = text.translate(_SEPARATORS)
         if not _TOKEN.search(self.text):
             raise self.error(None, "the file is empty")
 
     def error(self, position: int | None, cause: str) -> FormatError:
+        return self.error_in_line(None if position is None else self.text.count("\n", 0, position) + 1, cause)
+
+    def error_in_line(self, line: int | None, cause: str) -> FormatError:
         if self._may_have_decimal_commas:
             cause += " (commas separate numbers here: write a decimal comma as a point, and no thousands marks)"
-        return FormatError(self.name, None if position is None else self.text.count("\n", 0, position) + 1, cause)
+        return FormatError(self.name, line, cause)
 
 
 class Numbers:
@@ -126,7 +135,7 @@ class Numbers:
             where = self._locate(index)
             raise self._source.error(where.start(), f"expected a number, not {shortened(where[0])!r}") from None
         for n in np.flatnonzero((np.abs(values) < sys.float_info.min) | np.isinf(values)).tolist():
-            if len(tokens[n]) > 4 and (log := _log_magnitude(tokens[n])) is not None:
+            if len(tokens[n]) > 4 and (log := log_magnitude(tokens[n])) is not None:
                 # The stand-in keeps the sign, so that a negative weight is still refused.
                 self._logs_beyond_floats[first + n], values[n] = log, math.copysign(1.0, values[n])
         return values
@@ -137,8 +146,20 @@ class Numbers:
         return next(islice(tokens, index - self._batch_firsts[batch], None))
 
 
+def _without_comments(text: str) -> str:
+    # Looking for one character is far quicker than a pattern, and most large files have no comments.
+    if "c" in text or "C" in text:
+        text = _C_LINE.sub("\n", "\n" + text)[1:]
+    return _COMMENT.sub("", text) if any(mark in text for mark in "#/%") else text
+
+
 def split_numbers(text: str) -> list[str]:
     return text.replace(",", " ").split()
+
+
+def may_underflow(text: str) -> bool:
+    """Whether some number has an exponent of -300 or less."""
+    return "-" in text and _TINY.search(text) is not None
 
 
 def format_weight(log_weight: float) -> str:
@@ -149,7 +170,7 @@ def format_weight(log_weight: float) -> str:
     return f"{10**fraction:.16g}e{exponent:+.0f}"
 
 
-def _log_magnitude(token: str) -> float | None:
+def log_magnitude(token: str) -> float | None:
     """ln |x| of a decimal number, or None for zero and infinity."""
     digits, _, exponent = token.lower().partition("e")
     try:

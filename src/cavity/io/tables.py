@@ -2,9 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from enum import Enum
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints
 from cavity._core.errors import TooLargeError
@@ -22,6 +24,24 @@ _MOST_WRITTEN = 2**29
 _LARGEST_EXPANSION = 2**24
 
 
+class Layout(Enum):
+    """Which variable of a scope changes fastest in a flat table, and which next."""
+
+    STANDARD = "the last, then the last but one"
+    REVERSED = "the first, then the second"
+    PARENTS_REVERSED = "the last, then the first"
+
+    def tables(self, flat: Floats, shape: tuple[int, ...]) -> Floats:
+        """Give (m, size) entries an axis for each variable, in the order of the scope."""
+        if self is Layout.STANDARD or len(shape) < 2:
+            return flat.reshape(len(flat), *shape)
+        turned = len(shape) - (self is Layout.PARENTS_REVERSED)
+        # Reversing some axes undoes itself, so the same order leads from the scope to the file and back.
+        axes = [*reversed(range(turned)), *range(turned, len(shape))]
+        stored = flat.reshape(len(flat), *(shape[axis] for axis in axes))
+        return stored.transpose(0, *(axis + 1 for axis in axes))
+
+
 def by_shape(tables: Iterable[Floats]) -> list[list[int]]:
     """The numbers of the tables of each shape. Inference pays for each block, so readers make as few as they can."""
     groups = defaultdict(list)
@@ -30,7 +50,7 @@ def by_shape(tables: Iterable[Floats]) -> list[list[int]]:
     return list(groups.values())
 
 
-def at_positions(scopes: Sequence[Sequence[int]], values: Floats | None, log_values: Floats | None = None) -> Table:
+def at_positions(scopes: ArrayLike, values: Floats | None, log_values: Floats | None = None) -> Table:
     """A block of stacked tables whose scopes hold positions, even in a model whose names are integers."""
     positions = np.array(scopes, dtype=np.int32)
     return Table(positions, values, log_values=log_values).placed(positions, np.empty(0, dtype=np.int32))

@@ -33,6 +33,7 @@ def saved(tmp_path):
         CLEAN.lower().strip(),
         CLEAN.replace("MARKOV", "BAYES"),
         CLEAN.replace("\n", " "),
+        "c 7 8\n" + CLEAN.replace("\n\n", "\nc a table\nC\n"),
         CLEAN.replace(" ", "\t"),
         CLEAN.replace(" ", "\u00a0"),
         CLEAN.replace(" ", ", "),
@@ -168,6 +169,8 @@ def test_writing_keeps_links_and_permissions(saved):
         ("2 1 2 0 1", {1: 2, 0: 1}),
         ("1\n2 1 2 0 1 \n", {1: 2, 0: 1}),
         ("1 1 0", {1: 0}),
+        ("2\n1 0\n0 0", {1: 0, 0: 0}),
+        ("2\n1 0 0 0", {1: 0, 0: 0}),
         ("1\n1 1 0", {1: 0}),
         ("\ufeffSeen on day 3\r\n2\r\n1,2\r\n0,1 # sure\r\n", {1: 2, 0: 1}),
         ("0", {}),
@@ -188,6 +191,8 @@ def test_evidence_in_both_layouts(saved, text, expected):
         ("2 1 2 0", "need 4 numbers"),
         ("0 1 1 2 2 0", "need 0 numbers"),
         ("2\n1 0 1\n1 0 0", "several samples"),
+        ("2\n1 0 1\n0", "several samples"),
+        ("2\n1\n0 1\n0", "several samples"),
         ("1 3 0", "no variable 3"),
         ("1 0 2", "no state 2"),
         ("1 0 -1", "whole number"),
@@ -265,3 +270,39 @@ def test_a_bayesian_network_is_written_as_bayes_in_variable_order(tmp_path):
     flip = [4, 1, 0, 0.25, 0.75]
     assert word == "BAYES"
     assert list(map(float, numbers)) == [3, 2, 2, 2, 3, 2, 1, 0, 1, 1, 2, 1, 2, *flip, 2, 0.5, 0.5, *flip]
+
+
+def test_the_last_of_a_solvers_answers_is_read(saved):
+    for text in ("PR\n1\n-BEGIN-\n2\n", "PR\n1\n0.5\n-BEGIN-\n1\n2\n", "PR\n-BEGIN-\n1\n-BEGIN-\nPR\n2\n-BEGIN-"):
+        assert cv.read_result(saved(text, "r")).log_z == pytest.approx(math.log(100))
+    assert cv.read_result(saved("MPE\n1\n2 0 0\n-BEGIN-\n1\n2 0 1", "r")).states.tolist() == [0, 1]
+    assert cv.read_result(saved("MAR\n1 2 .5 .5\n-BEGIN-\n1 2 1 0", "r")).marginals[0].tolist() == [1, 0]
+
+
+TWO_PARENTS = "BAYES\n3\n2 2 2\n3\n1 0{}\n1 1{}\n3 0 1 2{}\n2\n.8 .2\n2\n.3 .7\n8\n.9 .1 .4 .6 .8 .2 .1 .9\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "probability"),
+    [
+        ("BAYES\n2\n2 2\n2\n1 0\n2 0 1\n2\n0.3 0.7\n4\n0.9 0.4 0.1 0.6\n", 0.45),
+        (TWO_PARENTS.format("   # a", "   # b", "   # c"), 0.298),
+        (TWO_PARENTS.format("", "", ""), 0.498),
+        (TWO_PARENTS.format(" # P(a)", " # P(b)", " # P(c|a,b)"), 0.498),
+    ],
+)
+def test_the_file_tells_the_order_of_its_tables(saved, text, probability):
+    assert cv.infer(cv.read(saved(text))).marginals.flat[-1] == pytest.approx(probability)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TWO_PARENTS.format(" # a", " # b", " # c"), "pyAgrum"),
+        ("BAYES\n2\n3 3\n2\n1 0\n2 0 1\n\n3\n0.2 0.3 0.5\n9\n0.0 1.0 0.0 0.0 0.0 1.0 1.0 0.0 0.0", "pgmpy"),
+        ("BAYES 3 2 1 2 3 1 0 1 1 3 0 1 2 2 .5 .5 1 1 4 .9 .4 .1 .6", "pgmpy"),
+    ],
+)
+def test_an_order_that_the_file_leaves_open_is_refused(saved, text, cause):
+    with pytest.raises(cv.FormatError, match=cause):
+        cv.read(saved(text))

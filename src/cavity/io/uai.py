@@ -11,9 +11,10 @@ from cavity._core.job import ranges
 from cavity.bayesian import ROUNDING, conditional_tables
 from cavity.factors.block import Block
 from cavity.factors.table import MOST_AXES, Table
-from cavity.io.files import FilePath
+from cavity.io.files import FilePath, read_text
 from cavity.io.numbers import Numbers, Source
-from cavity.io.tables import weight_rows, weights_at, writable_blocks
+from cavity.io.tables import Layout, weight_rows, weights_at, writable_blocks
+from cavity.io.uai_dialects import FlatTables, find_layout, reorder_scopes
 from cavity.model import Model, first_repeat
 
 # Whatever stands above the header is a title.
@@ -22,7 +23,8 @@ _HEADER = re.compile(r"^[ \t]*(?:markov|bayes)(?=\s+[-+]?\d|\s*\Z)", re.IGNORECA
 
 def read_uai(path: FilePath) -> Model:
     """Factors of one shape are gathered into one block, in the order in which the shapes first appear."""
-    source = Source(path)
+    text = read_text(path)
+    source = Source(path, text=text)
     if (header := _HEADER.search(source.text)) is None:
         raise source.error(0, "a UAI model starts with MARKOV or BAYES and the number of variables")
     numbers = Numbers(source, header.end())
@@ -31,12 +33,15 @@ def read_uai(path: FilePath) -> Model:
         raise numbers.error(1 + i, f"variable {i} has {cardinalities[i]} states, but must have 1 to {MOST_STATES}")
 
     heads = _scope_heads(numbers)
+    reorder_scopes(source, text, numbers, heads)
     groups = sorted(_by_shape(numbers, heads, cardinalities), key=lambda group: group[0][0])
     sizes = np.zeros(len(heads))
     for factors, _, shape in groups:
         sizes[factors] = math.prod(map(float, shape))
     firsts = _table_starts(numbers, sizes)
-    return Model(cardinalities, [_tables(numbers, factors, scopes, shape, firsts) for factors, scopes, shape in groups])
+    tables = [_flat_tables(numbers, factors, scopes, shape, firsts) for factors, scopes, shape in groups]
+    layout = find_layout(source, text, "bayes" in header[0].lower(), cardinalities, tables)
+    return Model(cardinalities, [_block(group, layout) for group in tables])
 
 
 def format_uai(model: Model) -> Iterator[str]:
@@ -130,9 +135,12 @@ def _table_starts(numbers: Numbers, sizes: np.ndarray) -> Ints:
     return np.asarray(heads + 1)
 
 
-def _tables(numbers: Numbers, factors: Ints, scopes: Ints, shape: tuple[int, ...], firsts: Ints) -> Table:
+def _flat_tables(numbers: Numbers, factors: Ints, scopes: Ints, shape: tuple[int, ...], firsts: Ints) -> FlatTables:
     indices = firsts[factors, None] + np.arange(math.prod(shape))
-    weights, logs = weights_at(numbers, indices, factors[:, None])
-    if logs is None:
-        return Table(scopes, weights.reshape(len(factors), *shape))
-    return Table(scopes, log_values=logs.reshape(len(factors), *shape))
+    return FlatTables(scopes, shape, *weights_at(numbers, indices, factors[:, None]))
+
+
+def _block(group: FlatTables, layout: Layout) -> Table:
+    if group.logs is None:
+        return Table(group.scopes, layout.tables(group.weights, group.shape))
+    return Table(group.scopes, log_values=layout.tables(group.logs, group.shape))

@@ -1,6 +1,7 @@
 """UAI evidence files: a count, then that many pairs of variable and state indices."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 from cavity.conditions import Evidence, evidence_indices
@@ -21,6 +22,8 @@ def read_evidence(path: FilePath, model: Model) -> dict[Any, Any]:
         raise source.error(0, "UAI evidence is a count and then pairs of variable and state numbers")
     numbers = Numbers(source, first.start())
     count = numbers.whole("the number of observations")
+    if count > 1 and _are_samples(source.text[first.start() :], count):
+        raise numbers.error(0, f"the file holds several samples ({count}); split it, one sample to a file")
     # Competition files have stray numbers after a count of zero.
     if count == 0 and numbers.left <= 2:
         return {}
@@ -54,3 +57,15 @@ def write_evidence(evidence: Evidence, path: FilePath, model: Model, *, sample_c
     observed = evidence_indices(model, evidence)
     pairs = [number for pair in observed.items() for number in pair]
     write_text(path, ["1\n" if sample_count else "", join([len(observed), *pairs]), "\n"])
+
+
+def _are_samples(text: str, count: int) -> bool:
+    """Whether the first number counts samples. Only the lines can tell: each sample's count starts one."""
+    lines = [words for line in text.split("\n") if (words := line.split())]
+    numbers, starts = [word for words in lines for word in words], set(accumulate(map(len, lines)))
+    at = 1
+    for _ in range(count):
+        if at not in starts or at >= len(numbers) or not 0 <= float(numbers[at]) < len(numbers):
+            return False
+        at += 1 + 2 * int(float(numbers[at]))
+    return at == len(numbers)

@@ -2,17 +2,23 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from cavity._core.arrays import Floats, Ints
+from cavity._core.errors import FormatError
 from cavity.io.files import FilePath, write_text
 from cavity.io.numbers import Numbers, Source
 from cavity.io.uai import join
 from cavity.result import BestState, PartitionFunction, Posterior
 
-_TASK = re.compile(r"^[ \t]*(PR|MAR|MAP|MPE|MMAP)(?=\s+[-+]?(?:\d|inf)|\s*\Z)", re.IGNORECASE | re.MULTILINE)
+_TASK = re.compile(
+    r"^[ \t]*(PR|MAR|MAP|MPE|MMAP)(?=\s+[-+]?(?:\d|\.\d|inf|begin-)|\s*\Z)", re.IGNORECASE | re.MULTILINE
+)
+# A solver that improves its answer writes this between one and the next.
+_BEGIN = re.compile(r"-BEGIN-", re.IGNORECASE)
+_ONE_SAMPLE = re.compile(r"\s*+1[^\S\n]*+\n(?=\s*+\S)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +36,22 @@ class UAIResult:
 
 
 def read_result(path: FilePath) -> UAIResult:
-    """Read the PR, MAR, MAP and MMAP answers in a file. PR is taken as log10, and bare numbers as MAP."""
+    """Read the PR, MAR, MAP and MMAP answers in a file. PR is taken as log10, and bare numbers as MAP.
+
+    Of several answers with -BEGIN- between them, the last is read.
+    """
     source = Source(path)
     words = list(_TASK.finditer(source.text))
     if not words:
-        return UAIResult(states=_states(Numbers(source, 0)))
-    found: dict[str, Any] = {}
-    for word, stop in zip(words, [*(word.start() for word in words[1:]), None], strict=True):
+        return UAIResult(states=_last_answer(source, 0, len(source.text), _states))
+    spans: dict[str, tuple[int, int, Callable[[Numbers], Any]]] = {}
+    for word, stop in zip(words, [*(word.start() for word in words[1:]), len(source.text)], strict=True):
         task = word[1].upper()
         name, reader = _READERS[task]
-        if name in found:
+        if name in spans and not _BEGIN.search(source.text, spans[name][0], word.start()):
             raise source.error(word.start(), f"the file has a second {task} result")
-        found[name] = reader(Numbers(source, word.end(), stop))
+        spans[name] = word.end(), stop, reader
+    found = {name: _last_answer(source, *span) for name, span in spans.items()}
     query, query_states = found.pop("marginal_map", (None, None))
     return UAIResult(**found, query=query, query_states=query_states)
 
@@ -74,6 +84,19 @@ def format_marginal_map(positions: Iterable[int], states: Iterable[int]) -> Iter
     """Write the best state indices of the variables at some positions."""
     pairs = [int(number) for pair in zip(positions, states, strict=True) for number in pair]
     yield f"MMAP\n{join([len(pairs) // 2, *pairs])}\n"
+
+
+def _last_answer(source: Source, start: int, stop: int, reader: Callable[[Numbers], Any]) -> Any:
+    marks = [start, *(place for mark in _BEGIN.finditer(source.text, start, stop) for place in mark.span()), stop]
+    spans = reversed(list(zip(marks[::2], marks[1::2], strict=True)))
+    start, stop = next(((a, b) for a, b in spans if source.text[a:b].strip()), (start, marks[1]))
+    try:
+        return reader(Numbers(source, start, stop))
+    except FormatError:
+        # The older layout has a line with the number of evidence samples first.
+        if (count := _ONE_SAMPLE.match(source.text, start, stop)) is None:
+            raise
+        return reader(Numbers(source, count.end(), stop))
 
 
 def _log_z(numbers: Numbers) -> float:
@@ -121,7 +144,7 @@ def _marginal_map(numbers: Numbers) -> tuple[Ints | None, Ints]:
     return query, states
 
 
-_READERS = {
+_READERS: dict[str, tuple[str, Callable[[Numbers], Any]]] = {
     "PR": ("log_z", _log_z),
     "MAR": ("marginals", _marginals),
     "MAP": ("states", _states),

@@ -73,6 +73,15 @@ def test_a_bare_state_stays_text(tmp_path, state):
     assert families(model) == GARDEN | {"soil": (["sand", state, "loam"], *GARDEN["soil"][1:])}
 
 
+@pytest.mark.parametrize("row", ["(very short)", "( very short /* */ )"])
+def test_the_states_of_an_only_parent_may_have_spaces(tmp_path, row):
+    text = f"""variable hair length {{ type discrete [ 2 ] {{ very short, quite long }}; }}
+    variable hat {{ type discrete [ 2 ] {{ no, yes }}; }}
+    probability ( hair length ) {{ table 0.3, 0.7; }}
+    probability ( hat | hair length ) {{ (quite long) 0.2, 0.8; {row} 0.9, 0.1; }}"""
+    assert families(cv.read(save(tmp_path, "a.bif", text)))["hat"][1:] == (["hair length"], [[0.9, 0.1], [0.2, 0.8]])
+
+
 def test_an_accent_may_be_composed_differently_in_a_row(tmp_path):
     model = cv.read(save(tmp_path, "a.bif", CLEAN.replace("clay,", "é,").replace("clay", "e\u0301")))
     assert (model.states("soil")[1], families(model)["crop"]) == ("é", GARDEN["crop"])
@@ -87,6 +96,7 @@ def test_an_accent_may_be_composed_differently_in_a_row(tmp_path):
         ("(low, loam)", "(low)", 12, "node 'crop' names 1 state"),
         ("0.4, 0.6", "0.4, 0.5", 12, r"row \(low, loam\) of node 'crop' sums to 0.9"),
         ("0.4, 0.6", "0.99, 0.001", 12, "sums to 0.991"),
+        ("0.4, 0.6", "1e-500, 1", 12, "below the range of floats"),
         ("0.4, 0.6", "0, 0", 12, "sums to 0"),
         ("0.4, 0.6", "-0.4, 1.4", 12, "'crop' holds -0.4"),
         ("0.4, 0.6", "nan, 1", 12, "'crop' holds nan"),

@@ -3,7 +3,7 @@ import itertools
 
 import numpy as np
 import pytest
-from file_checks import as_saved_by_people, assert_refused, save
+from file_checks import as_saved_by_people, assert_refused, eliminate, save
 from numpy.testing import assert_allclose
 
 import cavity as cv
@@ -35,6 +35,12 @@ def reordered(header, order):
         ),
         *(f"{title}\n{text}" for title in ("A glass of 4 spins", "Glass,,\n,,", "sep=,") for text in (CLEAN, ROWS)),
         CLEAN.replace("-", "−"),
+        *(text.replace(",", separator).replace(".", ",") for text in (CLEAN, ROWS) for separator in ";\t"),
+        reordered("# J i j", [2, 0, 1]),
+        "i,j,J\n0,1,1.5\n1,0,1.5\n1,2,-2\n2,1,-2\n3,2,1.25\n2,3,1.25\n",
+        *as_saved_by_people(
+            "# a note\n0 1 {'weight': 1.5}\n1 2 {'J': -2, 'kind': 'a'}\n2 3 {'weight': np.float64(1.25)}"
+        ),
         "Saved,2024\n" + CLEAN,
         "A glass, with 4 spins\n" + CLEAN.replace(",", " "),
         reordered("J,i,j", [2, 0, 1]),
@@ -49,22 +55,6 @@ def test_lists_as_people_save_them(tmp_path, content):
     model = cv.read(save(tmp_path, "a.csv", content))
     assert model.variables == range(4)
     assert_is_chain(model)
-
-
-def test_what_numpy_pandas_and_networkx_write(tmp_path):
-    pandas, networkx = pytest.importorskip("pandas"), pytest.importorskip("networkx")
-    array, path = np.column_stack([EDGES, COUPLINGS]), tmp_path / "a.edges"
-    graph = networkx.Graph((i, j, {"weight": w}) for (i, j), w in zip(EDGES, COUPLINGS, strict=True))
-    for write in (
-        lambda: np.savetxt(path, array, header="i j J"),
-        lambda: pandas.DataFrame(array).to_csv(path),
-        lambda: pandas.DataFrame(array, columns=["i", "j", "J"]).reset_index().to_csv(path, sep="\t"),
-        lambda: networkx.to_pandas_edgelist(graph).to_csv(path),
-        lambda: networkx.write_weighted_edgelist(graph, path),
-    ):
-        write()
-        assert cv.read(path).variables == range(4)
-        assert_is_chain(cv.read(path))
 
 
 @pytest.mark.parametrize("header", ["", "source,target\n", "person,friend\n"])
@@ -95,6 +85,14 @@ def test_numbers_are_sorted_and_names_are_not(tmp_path):
     assert cv.read(save(tmp_path, "a.tsv", "w\tv\nu\tv\nu\tw\n")).variables == ("w", "v", "u")
 
 
+@pytest.mark.parametrize(
+    ("text", "log_z"),
+    [("1 1 0.2\n3 3 -0.4\n1 2 0.5\n2 3 -1.25", 2.962094), ("0 1 {'weight': 0.5}\n1 2 {'weight': -1.0}", 2.633337)],
+)
+def test_the_diagonal_holds_fields_and_a_dict_a_weight(tmp_path, text, log_z):
+    assert np.log(eliminate(cv.read(save(tmp_path, "a.edges", text)), {})) == pytest.approx(log_z, abs=1e-6)
+
+
 def test_fields_and_lone_spins_have_rows_of_their_own(tmp_path):
     text = "i,j,J,h\n" + ROWS + "3,,,0.5\n1,,,-1\n3,,,0.25\n"
     assert_is_chain(cv.read(save(tmp_path, "a.csv", text)), fields=[0, -1, 0, 0.75])
@@ -106,7 +104,23 @@ def test_fields_and_lone_spins_have_rows_of_their_own(tmp_path):
     [
         ("", None, "no edges"),
         ("i,j,J\n", None, "no edges"),
-        (CLEAN + "3,3,1", 7, "self-loop at 3.*column named h"),
+        ("0,1\n3,3", 2, "self-loop at 3.*column named h"),
+        ("0,1,0.5\n1,0,2", 1, "both directions.*another coupling"),
+        ("0,1,1\n1,0,1\n1,2,1\n2,1,1\n2,3,1", 5, "both directions.*missing"),
+        ("0 1 2\n1 0 3\n2 3 0", 1, "edges or a matrix"),
+        (",0,1,2\n0,0.0,1.0,2.0\n1,1.0,0.0,0.5\n2,2.0,0.5,0.0", 2, "edges or a matrix"),
+        (",a,b\na,0,2\nb,2,0", 2, "same names, as in a matrix"),
+        ("3 3 2\n1 2 0.5\n2 3 1", 1, "a matrix's size"),
+        ("# source target time\n0 1 1999", 1, "'time', holds numbers"),
+        ("0 1 {'cost': 2}", 1, "'cost' is a number"),
+        ("0 1 {'weight': 2, 'J': 1}", 1, "could both be the coupling"),
+        ("0 1 {'weight': f(2)}", 1, "not plain values"),
+        ("0 1 {}\n1 2 0.5", 2, "but not this one"),
+        ("New York Paris {}", 1, "not two nodes"),
+        ("a;b;1,250\nb;c;2,500", 1, "thousands marks"),
+        ("a;b;0.5\nb;c;0,5", 2, "decimal comma"),
+        ("*Vertices 2\n1 2 1", 1, "Pajek"),
+        ("c a graph\np edge 2 1\ne 1 2", 2, "DIMACS graph"),
         (CLEAN + "3,1,NaN", 7, "coupling is 'NaN'"),
         (CLEAN + "3,1,strong", 7, "coupling is 'strong'"),
         (CLEAN + "3,1", 7, "coupling is missing"),
@@ -115,7 +129,6 @@ def test_fields_and_lone_spins_have_rows_of_their_own(tmp_path):
         (CLEAN + "3,NA,1", 7, "spin is missing: 'NA'"),
         (CLEAN + "3,1,0,5", 7, "has 4 cells, but line 1 has 3.*decimal comma"),
         (ROWS + CLEAN, 6, "coupling is 'J'"),
-        ("0;1;0,5\n1;2;1,5", 1, "decimal comma"),
         ("0 1 0,5\n1 2 1,5", 1, "decimal comma"),
         ("0.5,0,1", 1, "'0.5' is not a spin"),
         ("0,0,1,0.5", 1, "4 cell.*add a header"),

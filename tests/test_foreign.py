@@ -200,3 +200,18 @@ def test_a_discrete_quadratic_model_keeps_its_energies(dimod, rng):
         theirs.set_quadratic(u, v, rng.normal(size=(cases[u], cases[v])))
     theirs.offset = -0.75
     assert_matches_every_sample(theirs, dimod.ExactDQMSolver().sample_dqm(theirs))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_labels_of_cases_name_the_states(dimod, shared):
+    theirs = dimod.CaseLabelDQM()
+    theirs.add_variable([1, 2, 3], label="v", shared_labels=shared)
+    theirs.add_variable(["b", "a"], label="u", shared_labels=shared)
+    if shared:
+        theirs.set_linear_case("v", 1, -5)
+        theirs.set_quadratic_case("v", 1, "u", "a", -2)
+    else:
+        theirs.set_linear(1, -5)
+        theirs.set_quadratic(1, "a", -2)
+    best = cv.most_probable(theirs)
+    assert (best.assignment, best.log_weight) == ({"v": 1, "u": "a"}, pytest.approx(7))

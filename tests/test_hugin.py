@@ -66,7 +66,7 @@ def test_every_truncation_is_refused(tmp_path):
 
 def test_a_format_that_is_only_read_says_so(tmp_path):
     with pytest.raises(ValueError, match="can only be read"):
-        cv.write(network(GARDEN), tmp_path / "a.net")
+        cv.write(network(GARDEN), tmp_path / "a.cnf")
 
 
 @pytest.mark.parametrize(

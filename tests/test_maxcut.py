@@ -31,8 +31,15 @@ def test_graphs_as_people_save_them(tmp_path, content):
     assert cut_weight(model, STATES).tolist() == cuts.tolist() == ((8.5 + model.log_weight(STATES)) / 2).tolist()
 
 
+def test_edges_in_both_directions_count_once_if_the_header_says_so(tmp_path):
+    rows = "".join(f"{i + 1} {j + 1} {w}\n{j + 1} {i + 1} {w}\n" for i, j, w in EDGES)
+    cuts = sum(w * (STATES[:, i] != STATES[:, j]) for i, j, w in EDGES)
+    assert cut_weight(cv.read(save(tmp_path, "a.txt", "5 4\n" + rows)), STATES).tolist() == cuts.tolist()
+    assert_refused(save(tmp_path, "a.txt", "5 8\n" + rows), 1, "both directions.*write 4")
+
+
 def test_suffixes_and_the_formats_name(tmp_path):
-    for suffix in ("mc", "GSET", "rud", "sparse", "txt.gz"):
+    for suffix in ("mc", "GSET", "rud", "txt.gz"):
         assert len(cv.read(save(tmp_path, f"a.{suffix}", CLEAN)).variables) == 5
     assert len(cv.read(save(tmp_path, "g05_60.0", CLEAN), format="maxcut").variables) == 5
 

@@ -59,6 +59,28 @@ def test_names_that_are_not_text_come_back_as_they_are(tmp_path):
     assert row["ok"] is True
 
 
+@pytest.mark.parametrize("states", [2, [5, 1], ["-1", "1"], ["0.5", "1.0"]])
+@pytest.mark.parametrize("cell", ["1", "1.0", "1.000000000000000000e+00", "1,0"])
+def test_a_whole_float_names_the_state_of_its_integer(tmp_path, states, cell):
+    model = cv.Model({"x": states, "spin": [1, -1]})
+    assert read_rows(save(tmp_path, "a.csv", f"x;spin\n{cell};-1.0"), model) == [
+        {"x": model.states("x")[1], "spin": -1}
+    ]
+
+
+def test_columns_that_label_the_rows_are_kept(tmp_path):
+    path = save(tmp_path, "a.csv", ",ID,n,note\n0,007,2.0,fine\n1,b,,\n,,,\n")
+    rows = read_rows(path, MODEL, keep=["note"])
+    assert (rows, rows.kept) == ([{"n": 2}, {}], {"index": ["0", "1"], "ID": ["007", "b"], "note": ["fine", ""]})
+    assert rows.labels == [("0", "007", "fine"), ("1", "b", "")]
+    with pytest.raises(cv.FormatError, match=r"'note' is not a variable.*--keep"):
+        read_rows(path, MODEL)
+    with pytest.raises(cv.FormatError, match="no column 'notes' to keep; did you mean 'note'"):
+        read_rows(path, MODEL, keep=["notes"])
+    rows = read_rows(save(tmp_path, "a.csv", ",id\n,1\n"), cv.Model({"id": 2}))
+    assert (rows, rows.labels) == ([{"id": 1}], None)
+
+
 def test_a_row_of_indices_does_not_pass_for_a_header(tmp_path):
     with pytest.raises(cv.FormatError, match="line 1: the column 'a'"):
         read_rows(save(tmp_path, "a.csv", "a,b\n0,1\n1,0\n"), cv.Model([2, 2]))
@@ -93,5 +115,6 @@ def test_many_rows_from_pandas(tmp_path, rng):
     pandas = pytest.importorskip("pandas")
     states = MODEL.states("code")
     rows = [{"code": states[x % 4]} | ({"n": x % 3} if x % 2 else {}) for x in rng.integers(12, size=100_000).tolist()]
-    pandas.DataFrame(rows).to_csv(tmp_path / "a.csv", index=False)
-    assert read_rows(tmp_path / "a.csv", MODEL) == rows
+    pandas.DataFrame(rows).to_csv(tmp_path / "a.csv.gz")
+    found = read_rows(tmp_path / "a.csv.gz", MODEL)
+    assert (found, found.labels) == (rows, list(map(str, range(len(rows)))))

@@ -47,7 +47,7 @@ def test_noisy_max_is_the_strongest_of_independent_draws(tmp_path):
         ("deterministic", "equation", 6, "'dry' is of the kind 'equation'"),
         ('id="sun"', 'id="sun" dynamic="plate"', 5, "'sun' is of the kind 'dynamic'"),
         ("</nodes>", "</nodes><dynamic/>", 11, "dynamic network"),
-        ("<genie>", '<genie app="aGrUM 3.3.1">', 3, "'crop' has several parents, and pyAgrum"),
+        ("<genie>", '<genie app="aGrUM 9.0">', 3, "'crop' has several parents, and pyAgrum"),
         (' id="sun"', "", 5, "no name"),
         ("yes yes no", "yes yes", 7, "'dry' has 5 resulting"),
         ("yes yes no", "yes yes nope", 7, "'nope' is not a state of 'dry'"),

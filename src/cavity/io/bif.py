@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count, product
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from cavity._core.arrays import Floats
 from cavity.io.files import FilePath
 from cavity.io.network_builder import Family, NetworkBuilder
 from cavity.io.network_text import network_text, table_rows
-from cavity.io.numbers import split_numbers
-from cavity.io.scanner import QUOTED, Scanner, token_pattern
+from cavity.io.numbers import may_underflow, split_numbers
+from cavity.io.scanner import QUOTED, Scanner, quoted, token_pattern
 from cavity.model import Model
 
 _COMMENT = r"//.*+|/\*(?:[^*]++|\*(?!/))*+\*/"
@@ -36,13 +37,13 @@ class _Numbers(NamedTuple):
 class _Probability(NamedTuple):
     """A block as written, since it may come before its variables.
 
-    Each row is its labels, its numbers and its place. `keyed` holds what follows `table` or `default`.
+    `phrases` names the node and then its parents. Each row is its labels, as plain text or as phrases, its numbers and
+    its place. `keyed` holds what follows `table` or `default`.
     """
 
-    child: str
-    parents: list[str]
+    phrases: list[list[str]]
     place: int
-    rows: list[tuple[list[str], str, int]]
+    rows: list[tuple[str | list[list[str]], str, int]]
     keyed: dict[str, _Numbers]
 
 
@@ -60,7 +61,8 @@ def read_bif(path: FilePath) -> Model:
         elif not scanner.skip(";"):
             raise scanner.unexpected("'network', 'variable' or 'probability'")
     for block in blocks:
-        family = builder.family(block.child, block.parents, block.place)
+        child, *parents = (name for words in block.phrases for name in builder.names_in(words))
+        family = builder.family(child, parents, block.place)
         (_define_flat if "table" in block.keyed else _define_rows)(builder, family, block)
     return builder.model()
 
@@ -81,7 +83,7 @@ def format_bif(model: Model) -> Iterator[str]:
 
 
 def _quoted(name: str) -> str:
-    return name if _BARE_NAME.fullmatch(name) else '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return name if _BARE_NAME.fullmatch(name) else quoted(name)
 
 
 def _network(scanner: Scanner) -> None:
@@ -104,7 +106,7 @@ def _has_statement(scanner: Scanner) -> bool:
 
 
 def _variable(scanner: Scanner, builder: NetworkBuilder, place: int) -> None:
-    name, states = scanner.name("a variable's name"), list[str]()
+    name, states = " ".join(_phrase(scanner, "a variable's name")), list[str]()
     scanner.subject = f"node {name!r}"
     scanner.expect("{")
     while _has_statement(scanner):
@@ -112,57 +114,68 @@ def _variable(scanner: Scanner, builder: NetworkBuilder, place: int) -> None:
             raise scanner.unexpected("'property' or '}'" if states else "'type'")
         size = int(scanner.take(_DISCRETE, "'discrete [ number of states ]'")[1])
         scanner.expect("{")
-        states = _states(scanner, size, "}")
+        states = _states(_state_phrases(scanner, "}"), size)
         if len(states) != size:
             raise scanner.error(place, f"node {name!r} declares {size} states, but lists {len(states)}")
     builder.declare(name, states, place)
 
 
-def _states(scanner: Scanner, size: int, closing: str) -> list[str]:
-    """Commas or spaces separate states. Where only the commas give `size` of them, spaces are part of the names."""
+def _phrase(scanner: Scanner, what: str) -> list[str]:
+    """Take a quoted name, or a run of bare words. Those may be one name, since pgmpy puts no quotes round spaces."""
+    bare, words = not scanner.token.startswith('"'), [scanner.name(what)]
+    while bare and scanner.at_name and not scanner.token.startswith('"'):
+        words.append(scanner.name(what))
+    return words
+
+
+def _state_phrases(scanner: Scanner, closing: str) -> list[list[str]]:
+    """The words between each two commas."""
     phrases: list[list[str]] = [[]]
     while not scanner.skip(closing):
         if scanner.skip(","):
             phrases.append([])
         else:
             phrases[-1].append(scanner.name(f"a state (in quotes if it has punctuation) or {closing!r}"))
+    return phrases
+
+
+def _states(phrases: list[list[str]], size: int) -> list[str]:
+    """Commas or spaces separate states. Where only the commas give `size` of them, spaces are part of the names."""
     words = [word for phrase in phrases for word in phrase]
-    return [" ".join(phrase) for phrase in phrases] if len(words) > size == len(phrases) > 1 else words
+    return [" ".join(phrase) for phrase in phrases] if len(words) > size == len(phrases) else words
 
 
 def _probability(scanner: Scanner, place: int) -> _Probability:
     scanner.expect("(")
-    block = _Probability(scanner.name("a variable's name"), [], place, [], {})
-    scanner.subject = f"the table of node {block.child!r}"
+    phrases = [_phrase(scanner, "a variable's name")]
+    scanner.subject = f"the table of node {phrases[0][0]!r}"
     if scanner.token == ",":
         raise scanner.unexpected("'|'")
     scanner.skip("|")
     while not scanner.skip(")"):
-        block.parents.append(scanner.name("a parent or ')'"))
+        phrases.append(_phrase(scanner, "a parent or ')'"))
         scanner.skip(",")
+    block = _Probability(phrases, place, [], {})
     scanner.expect("{")
     while _has_statement(scanner):
         place, keyword = scanner.place, scanner.token.lower()
         if keyword in ("table", "default"):
             if keyword in block.keyed:
-                raise scanner.error(place, f"node {block.child!r} has a second {keyword!r}")
+                raise scanner.error(place, f"{scanner.subject} has a second {keyword!r}")
             scanner.advance()
             block.keyed[keyword] = _Numbers(_numbers(scanner), place)
         elif keyword != "(":
             raise scanner.unexpected("a row, 'table', 'default' or '}'")
         elif not _take_plain_rows(scanner, block):
             scanner.advance()
-            block.rows.append((_states(scanner, len(block.parents), ")"), _numbers(scanner), place))
+            block.rows.append((_state_phrases(scanner, ")"), _numbers(scanner), place))
     return block
 
 
 def _take_plain_rows(scanner: Scanner, block: _Probability) -> bool:
     start = end = scanner.place
     while row := _PLAIN_ROW.match(scanner.text, end):
-        labels = row[1].replace(",", " ").split()
-        if len(labels) != len(block.parents):
-            break
-        block.rows.append((labels, row[2], row.start(1)))
+        block.rows.append((row[1], row[2], row.start(1)))
         end = row.end()
     scanner.jump(end)
     return end > start
@@ -178,7 +191,7 @@ def _numbers(scanner: Scanner) -> str:
 def _define_flat(builder: NetworkBuilder, family: Family, block: _Probability) -> None:
     numbers, place = block.keyed["table"]
     if block.rows or "default" in block.keyed:
-        raise builder.error(place, f"node {block.child!r} has both a 'table' and rows; keep one or the other")
+        raise builder.error(place, f"node {family.node.name!r} has both a 'table' and rows; keep one or the other")
     # Unlike every other format, the child changes slowest here.
     builder.define(family, builder.flat_table(family, numbers, place).reshape(family.shape[-1], -1).T, place)
 
@@ -194,7 +207,7 @@ def _define_rows(builder: NetworkBuilder, family: Family, block: _Probability) -
         builder.allow_implied(family)
     table, row_places = np.empty((height, q)), np.empty(height, dtype=np.int64)
     if default is not None:
-        table[:] = builder.numbers(default.text, q, f"the default row of node {block.child!r}", default.place)
+        table[:] = builder.numbers(default.text, q, f"the default row of node {family.node.name!r}", default.place)
         row_places[:] = default.place
     rows = np.fromiter(places, dtype=np.int64)
     table[rows], row_places[rows] = listed, list(places.values())
@@ -205,9 +218,13 @@ def _row_places(builder: NetworkBuilder, family: Family, block: _Probability) ->
     """For each row in the file's order, its number in the table, which its labels give, and its place."""
     places: dict[int, int] = {}
     axes = [(len(parent.states), parent.state_positions) for parent in family.parents]
-    for labels, _, place in block.rows:
+    for given, _, place in block.rows:
+        if not isinstance(given, str):
+            labels = _states(given, len(axes))
+        elif len(labels := given.replace(",", " ").split()) != len(axes):
+            labels = _states([phrase.split() for phrase in given.split(",")], len(axes))
         if len(labels) != len(axes):
-            cause = f"a row of node {block.child!r} names {len(labels)} state(s) for {len(axes)} parent(s)"
+            cause = f"a row of node {family.node.name!r} names {len(labels)} state(s) for {len(axes)} parent(s)"
             raise builder.error(place, cause)
         row = 0
         try:
@@ -224,10 +241,10 @@ def _row_places(builder: NetworkBuilder, family: Family, block: _Probability) ->
 
 def _listed_rows(builder: NetworkBuilder, family: Family, block: _Probability, places: dict[int, int]) -> Floats:
     q = family.shape[-1]
-    try:
-        return np.array([split_numbers(text) for _, text, _ in block.rows], dtype=np.float64).reshape(len(places), q)
-    except ValueError:
-        # Some row is short, long or not numbers. Going through them one by one finds it.
-        for row, (_, text, place) in zip(places, block.rows, strict=True):
-            builder.numbers(text, q, family.describe_row(row), place)
-        raise
+    texts = [text for _, text, _ in block.rows]
+    with suppress(ValueError):
+        if not may_underflow("".join(texts)):
+            return np.array(list(map(split_numbers, texts)), dtype=np.float64).reshape(len(places), q)
+    # Some row is short, long or not plain numbers. Going through them one by one finds it.
+    rows = zip(places.items(), texts, strict=True)
+    return np.array([builder.numbers(text, q, family.describe_row(row), place) for (row, place), text in rows])

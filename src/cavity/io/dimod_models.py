@@ -1,7 +1,7 @@
 """Models of dimod, with log weight = -energy and dimod's own values as the names of the states."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from cavity._core.arrays import Floats, Indices, finite_array
 from cavity._core.errors import TooLargeError
 from cavity.factors.block import Block
+from cavity.io.names import count_if_unnamed
 from cavity.io.tables import MOST_IMPLIED, at_positions, by_shape
 from cavity.model import Model
 from cavity.spin_models import nonzero_terms
@@ -23,7 +24,7 @@ def from_quadratic(model: Any) -> Model:
     variables = list(model.variables)
     linear, (rows, columns, quadratic), offset = model.to_numpy_vectors(variables)
     terms = [(np.arange(len(variables))[:, None], linear), (np.stack([rows, columns], axis=1), quadratic)]
-    return _binary_model(variables, model.vartype.name, terms, offset)
+    return binary_model(variables, model.vartype.name, terms, offset)
 
 
 def from_polynomial(polynomial: Any) -> Model:
@@ -35,7 +36,7 @@ def from_polynomial(polynomial: Any) -> Model:
         by_order[len(term)][tuple(sorted(positions[variable] for variable in term))] = bias
     offset = by_order.pop(0, {}).get((), 0.0)
     terms = [(np.array(list(biases)), list(biases.values())) for biases in by_order.values()]
-    return _binary_model(variables, polynomial.vartype.name, terms, offset)
+    return binary_model(variables, polynomial.vartype.name, terms, offset)
 
 
 def from_discrete(model: Any) -> Model:
@@ -43,17 +44,21 @@ def from_discrete(model: Any) -> Model:
     positions = {variable: i for i, variable in enumerate(variables)}
     pairs = sorted([i, positions[v]] for i, u in enumerate(variables) for v in adjacent[u] if i < positions[v])
     scopes = [[i] for i in range(len(variables))] + pairs
-    biases = [model.get_linear(variable) for variable in variables]
-    biases += [model.get_quadratic(variables[i], variables[j], array=True) for i, j in pairs]
+    # A CaseLabelDQM's own methods take a variable for a case of the same label, and return no arrays.
+    plain: Any = next(kind for kind in type(model).__mro__ if kind.__name__ == "DiscreteQuadraticModel")
+    biases = [plain.get_linear(model, variable) for variable in variables]
+    biases += [plain.get_quadratic(model, variables[i], variables[j], array=True) for i, j in pairs]
     tables = [-finite_array(table, _BIASES) for table in biases]
     blocks = [
         at_positions([scopes[a] for a in group], None, np.stack([tables[a] for a in group]))
         for group in by_shape(tables)
     ]
-    return Model({variable: model.num_cases(variable) for variable in variables}, blocks + _constant(model.offset))
+    states = {variable: count_if_unnamed(list(model.get_cases(variable))) for variable in variables}
+    return Model(states, blocks + _constant(model.offset))
 
 
-def _binary_model(variables: list[Hashable], vartype: str, given: list[tuple[Any, Any]], offset: float) -> Model:
+def binary_model(variables: Sequence[Hashable], vartype: str, given: list[tuple[Any, Any]], offset: float) -> Model:
+    """The model whose energy is the offset plus the given terms, each a pair of (m, k) positions and m biases."""
     terms = [(scopes.astype(np.int32), finite_array(biases, _BIASES)) for scopes, biases in given]
     tables: list[Block] = []
     if vartype == "BINARY":
@@ -61,7 +66,9 @@ def _binary_model(variables: list[Hashable], vartype: str, given: list[tuple[Any
         terms, shift = _as_spins([term for term in terms if term[0].shape[1] <= 2], len(variables))
         offset = float(offset) + shift
     blocks = [block for scopes, biases in terms for block in nonzero_terms(scopes, -biases)]
-    return Model(dict.fromkeys(variables, 2 if vartype == "BINARY" else (1, -1)), blocks + tables + _constant(offset))
+    states = dict.fromkeys(variables, 2 if vartype == "BINARY" else (1, -1))
+    unnamed = isinstance(variables, range) and vartype == "BINARY"
+    return Model(np.full(len(variables), 2) if unnamed else states, blocks + tables + _constant(offset))
 
 
 def _as_spins(terms: list[_Terms], count: int) -> tuple[list[_Terms], float]:

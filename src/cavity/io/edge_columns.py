@@ -1,5 +1,6 @@
 """The table in an edge list: its separator, its header if it has one, and what each column holds."""
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,9 +8,12 @@ from itertools import chain, islice
 
 from cavity._core.errors import FormatError
 from cavity.io.names import shortened
-from cavity.io.rows import MOST_TITLE_LINES, records
+from cavity.io.records import MOST_TITLE_LINES, records
 
 NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*", re.ASCII)
+DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+,\d+(?:[eE][-+]?\d+)?\s*", re.ASCII)
+# How networkx writes the nodes of a grid.
+TUPLE = r"\([^()\n]*+\)"
 FIRST, SECOND, COUPLING, FIELD, ROW_NUMBER = "first spin", "second spin", "coupling", "field", "row number"
 
 _NOUN = "(?:node|spin|site|vertex)"
@@ -17,11 +21,13 @@ _NOUN = "(?:node|spin|site|vertex)"
 _HEADINGS = {
     FIRST: f"[iu]|{_NOUN}[1aiu]|(?:source|src|from){_NOUN}?(?:id)?",
     SECOND: f"[jv]|{_NOUN}[2bjv]|(?:target|dst|to){_NOUN}?(?:id)?",
-    COUPLING: "jij|w|wij|(?:coupling|weight|strength|value)s?",
+    COUPLING: "jij|w|wij|data|(?:coupling|weight|strength|value)s?",
     FIELD: "h|hi|fields?",
     ROW_NUMBER: r"unnamed\d+|index|id|key",
 }
 _COMMENT = re.compile(r"^[ \t]*+(?:#|%|//).*|[ \t]#[ \t].*", re.MULTILINE)
+_OPENING_COMMENTS = re.compile(r"(?:\s*+(?:#|%|//)++(.*+))++")
+_TWO_TUPLES = re.compile(rf"^({TUPLE})([ \t,;|])({TUPLE})", re.MULTILINE)
 
 _Record = tuple[int, list[str]]
 
@@ -47,15 +53,23 @@ class EdgeColumns:
         return FormatError(self.name, self.lines[row], cause)
 
 
+def without_comments(text: str) -> str:
+    return _COMMENT.sub("", text) if any(mark in text for mark in ("#", "%", "//")) else text
+
+
 def split_columns(name: str, text: str) -> EdgeColumns:
-    text = _COMMENT.sub("", text) if any(mark in text for mark in ("#", "%", "//")) else text
+    commented = _commented_header(text)
+    text = without_comments(text)
+    text = _TWO_TUPLES.sub(r'"\1"\2"\3"', text) if "(" in text else text
     delimiter = _delimiter(text)
     text = text.replace("\t", " ") if delimiter == " " else text
-    rows: Iterator[_Record] = (row for row in records(name, text, delimiter) if "".join(row[1]).strip())
+    rows: Iterator[_Record] = (row for row in records(name, io.StringIO(text), delimiter) if "".join(row[1]).strip())
     opening = [(line, _trimmed(cells)) for line, cells in islice(rows, MOST_TITLE_LINES + 2)]
     header, start = _find_start(opening)
     if start == len(opening):
         raise FormatError(name, None, "the file has no edges: rows of two spins, and perhaps a coupling")
+    if header is None and commented and len(commented[1]) == len(opening[start][1]):
+        header = commented
     line, model_row = header or opening[start]
     roles, width = _roles(name, *header) if header else _plain_roles(name, line, model_row), len(model_row)
 
@@ -70,6 +84,15 @@ def split_columns(name: str, text: str) -> EdgeColumns:
         lines.append(number)
         flat += cells
     return EdgeColumns(name, title, header, roles, [flat[column::width] for column in range(width)], lines)
+
+
+def _commented_header(text: str) -> _Record | None:
+    """NumPy writes the header as a comment."""
+    if comments := _OPENING_COMMENTS.match(text):
+        cells = re.findall(r"[^\s,;|]+", comments[1])
+        if {FIRST, SECOND} <= set(map(role_of, cells)) and not _has_number(cells):
+            return text.count("\n", 0, comments.end()) + 1, cells
+    return None
 
 
 def _delimiter(text: str) -> str:
@@ -89,14 +112,14 @@ def _find_start(opening: list[_Record]) -> tuple[_Record | None, int]:
     """The header, and the number of records above the first edge."""
     rows = [cells for _, cells in opening]
     for n, cells in enumerate(rows):
-        if {FIRST, SECOND} <= set(map(_role, cells)) and not _has_number(cells):
+        if {FIRST, SECOND} <= set(map(role_of, cells)) and not _has_number(cells):
             # Spins may be called u and v too, so a row of this kind below an edge is no header.
-            if n and len(rows[n - 1]) == len(cells) and (len(cells) == 2 or NUMBER.fullmatch(rows[n - 1][-1])):
+            if n and len(rows[n - 1]) == len(cells) and (len(cells) == 2 or _has_number(rows[n - 1][-1:])):
                 break
             return opening[n], n + 1
 
     def is_edge(cells: list[str]) -> bool:
-        if NUMBER.fullmatch(cells[0]):
+        if _has_number(cells[:1]):
             return True
         return bool(cells[0].strip()) and len(cells) in (2, 3) and _has_number(cells) >= _has_number(rows[-1])
 
@@ -107,10 +130,10 @@ def _find_start(opening: list[_Record]) -> tuple[_Record | None, int]:
 
 
 def _has_number(cells: list[str]) -> bool:
-    return any(map(NUMBER.fullmatch, cells))
+    return any(NUMBER.fullmatch(cell) or DECIMAL_COMMA.fullmatch(cell) for cell in cells)
 
 
-def _role(heading: str) -> str | None:
+def role_of(heading: str) -> str | None:
     letters = re.sub(r"[\W_]", "", heading).casefold()
     return next((role for role, pattern in _HEADINGS.items() if re.fullmatch(pattern, letters)), None)
 
@@ -120,7 +143,7 @@ def _roles(name: str, line: int, header: list[str]) -> dict[str, int]:
     if headings[0] == "" and headings[1:] in (["0", "1"], ["0", "1", "2"]):
         # How pandas saves an array.
         return dict(zip((ROW_NUMBER, FIRST, SECOND, COUPLING), range(len(headings)), strict=False))
-    found = [_role(heading) for heading in headings]
+    found = [role_of(heading) for heading in headings]
     if found.count(SECOND) == 2 or FIRST not in found:
         # Beside another second spin, J is the coupling: the one not in the case of i, or else the later.
         spin = "J" if "I" in headings else "j"

@@ -1,6 +1,5 @@
 """Ising models from edge lists: a row for each bond, with its two spins and perhaps its coupling."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,10 +8,21 @@ from itertools import compress
 
 import numpy as np
 
-from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Indices
+from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Indices, Ints
 from cavity._core.errors import FormatError
-from cavity.io.edge_columns import COUPLING, FIELD, FIRST, NUMBER, SECOND, EdgeColumns, split_columns
-from cavity.io.files import FilePath, read_text
+from cavity.io.edge_attributes import has_attributes, split_attributes
+from cavity.io.edge_columns import (
+    COUPLING,
+    DECIMAL_COMMA,
+    FIELD,
+    FIRST,
+    NUMBER,
+    SECOND,
+    EdgeColumns,
+    split_columns,
+    without_comments,
+)
+from cavity.io.mirrored import mirroring
 from cavity.io.names import canonical, is_undecoded, shortened
 from cavity.io.numbers import is_number
 from cavity.model import Model
@@ -20,29 +30,50 @@ from cavity.spin_models import nonzero_terms
 
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 _LIKE_A_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,eE+\-\s]*")
+_WHOLE_WITH_COMMA = re.compile(r"\s*-?\d+(?:,0)?\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _TYPESET_MINUS = re.compile(r"−(?=\.?\d)")
+_MATRIX = "pass a matrix to cavity.ising as a SciPy sparse array"
 _FIELDS = "a field has a row of its own, with one spin and a value in a column named h"
 
 
-def read_edges(path: FilePath) -> Model:
+def parse_edges(name: str, text: str) -> Model:
     """The model with E = -Σ J s_i s_j - Σ h s_i. Its variables are the spins that the file names, and no others."""
-    table = split_columns(os.fspath(path), _TYPESET_MINUS.sub("-", read_text(path).rstrip("\x1a")))
-    bonds = _bond_rows(table)
-    spins, ends = _spins(table, bonds)
-    for row in np.flatnonzero(bonds & (ends[:, 0] == ends[:, 1]))[:1]:
+    text = _TYPESET_MINUS.sub("-", text.rstrip("\x1a"))
+    table = split_attributes(name, without_comments(text)) if has_attributes(text) else split_columns(name, text)
+    _refuse_matrix(table)
+    two_spins = _bond_rows(table)
+    spins, ends = _spins(table, two_spins)
+    bonds = ends[:, 0] != ends[:, 1]
+    strengths = np.ones(len(bonds))
+    if COUPLING in table.roles:
+        strengths[two_spins] = _strengths(table, COUPLING, two_spins)
+    elif (loops := two_spins & ~bonds).any():
+        row = int(loops.argmax())
         raise table.error(row, f"the edge is a self-loop at {spins[ends[row, 0]]!r}; {_FIELDS}")
-    pairs = ends[bonds]
-    couplings = _strengths(table, COUPLING, bonds) if COUPLING in table.roles else np.ones(len(pairs))
-    blocks = nonzero_terms(pairs, couplings)
-    if not bonds.all():
-        blocks += nonzero_terms(ends[~bonds, :1], _strengths(table, FIELD, ~bonds))
-    _refuse_doubtful_first_row(table, spins, pairs)
+    if not two_spins.all():
+        strengths[~two_spins] = _strengths(table, FIELD, ~two_spins)
+    _refuse_doubtful_first_row(table, spins, ends, strengths)
     _refuse_unknown_columns(table, spins)
+    counted = _once_each(table, np.flatnonzero(bonds), ends, strengths)
+    blocks = nonzero_terms(ends[counted], strengths[counted]) + nonzero_terms(ends[~bonds, :1], strengths[~bonds])
     return Model(np.full(len(spins), 2) if isinstance(spins, range) else dict.fromkeys(spins, 2), blocks)
 
 
+def _once_each(table: EdgeColumns, rows: Ints, ends: Indices, couplings: Floats) -> Ints:
+    """The rows of bonds that count. A list with every bond in both directions is a symmetric matrix."""
+    reversed_rows, odd_row = mirroring(ends[rows], couplings[rows])
+    if odd_row is not None:
+        raise table.error(
+            rows[odd_row],
+            "the list gives its bonds in both directions, but this one's reverse is missing or has another coupling; "
+            "make the list symmetric, or give each bond once",
+        )
+    return rows if reversed_rows is None else rows[~reversed_rows]
+
+
 def _bond_rows(table: EdgeColumns) -> Bools:
-    """True for the rows that are bonds. The others are fields."""
+    """True for the rows that name two spins. The others have a spin and its field."""
 
     def filled(role: str) -> Bools:
         if role not in table.roles:
@@ -73,6 +104,9 @@ def _spins(table: EdgeColumns, bonds: Bools) -> tuple[Sequence[int | str], Indic
             numbers, positions = np.unique(np.array(cells, dtype=np.int64), return_inverse=True)
             return _range_if_from_zero(numbers.tolist()), positions.astype(np.int32).reshape(-1, 2)
 
+    # pandas writes a whole float as 3,0 under decimal=",".
+    if all(map(_WHOLE_WITH_COMMA.fullmatch, dict.fromkeys(cells))):
+        cells = [cell.partition(",")[0] for cell in cells]
     meanings = {}
     for cell in dict.fromkeys(cells):
         try:
@@ -114,7 +148,8 @@ def _strengths(table: EdgeColumns, role: str, wanted: Bools) -> Floats:
     try:
         values = np.array(cells, dtype=np.float64)
     except ValueError:
-        values = np.array([float(cell) if is_number(cell) else np.nan for cell in cells])
+        points = [cell.replace(",", ".") for cell in cells] if _has_decimal_commas(cells) else cells
+        values = np.array([float(cell) if is_number(cell) else np.nan for cell in points])
     for n in np.flatnonzero(~(np.abs(values) <= LARGEST_LOG))[:1]:
         cause = f"the {role} is {shortened(cells[n].strip())!r}, but must be a finite number within ±{LARGEST_LOG:g}"
         advice = "; write a decimal comma as a point, and no thousands marks" if "," in cells[n] else ""
@@ -122,7 +157,32 @@ def _strengths(table: EdgeColumns, role: str, wanted: Bools) -> Floats:
     return values
 
 
-def _refuse_doubtful_first_row(table: EdgeColumns, spins: Sequence[int | str], pairs: Indices) -> None:
+def _has_decimal_commas(cells: list[str]) -> bool:
+    """1,250 could have a thousands mark, so another cell must show that commas are decimal, and none have a point."""
+    commas = [cell for cell in cells if DECIMAL_COMMA.fullmatch(cell)]
+    return not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in cell for cell in cells)
+
+
+def _refuse_matrix(table: EdgeColumns) -> None:
+    """A wider matrix has too many columns for an edge list, but one of three spins would pass for three edges."""
+    if COUPLING in table.roles and len(table.lines) == 3 and (not table.header or table.header[1][-1].strip() == "2"):
+        cells = [table.cells(role) for role in (FIRST, SECOND, COUPLING)]
+        if all(NUMBER.fullmatch(cell) for column in cells for cell in column):
+            matrix = np.array(cells, dtype=np.float64)
+            if np.array_equal(matrix, matrix.T) and not matrix.diagonal().any():
+                raise table.error(
+                    0, f"these rows could be edges or a matrix of couplings; {_MATRIX}, or add a header i,j,J"
+                )
+    if (
+        table.header
+        and not table.header[1][0].strip()
+        and table.header[1][1:] == table.columns[0]
+        and COUPLING not in table.roles
+    ):
+        raise table.error(0, f"the rows and the columns have the same names, as in a matrix of couplings; {_MATRIX}")
+
+
+def _refuse_doubtful_first_row(table: EdgeColumns, spins: Sequence[int | str], pairs: Indices, values: Floats) -> None:
     """A header taken for an edge would add two spins, and an edge taken for a header would lose a bond."""
     doubt = "this row could be a header or an edge; make the first row source,target or source,target,weight"
     for line, cells in table.title:
@@ -139,6 +199,9 @@ def _refuse_doubtful_first_row(table: EdgeColumns, spins: Sequence[int | str], p
         top, below = [column[0] for column in table.columns], table.cells(COUPLING)[1:]
         if top == ["0", "1", "2"] and len(below) > 2 and all("." in cell for cell in below):
             raise table.error(0, doubt)
+        # A sparse matrix opens with its rows, its columns and its number of entries.
+        if (pairs[0] == len(spins) - 1).all() and isinstance(spins[-1], int) and values[0] == len(values) - 1 > 0:
+            raise table.error(0, "this row could be a field or a matrix's size; delete it, or add a header i,j,J")
     elif len(pairs) > 2 and all(isinstance(spins[i], str) and i not in pairs[1:] for i in pairs[0]):
         raise table.error(0, doubt)
 

@@ -17,10 +17,19 @@ FilePath = str | os.PathLike[str]
 
 LARGEST_UNPACKED = 1 << 30
 
+_GZIP = b"\x1f\x8b"
+
+
+def suffix_of(path: FilePath) -> str:
+    """The suffix before any .gz, in lower case and without its dot."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a file name, not {type(path).__name__}")
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
+
 
 def open_unpacked(path: FilePath) -> gzip.GzipFile | io.BytesIO:
     data = Path(path).read_bytes()
-    return _unpacked(os.fspath(path), data) if data.startswith(b"\x1f\x8b") else io.BytesIO(data)
+    return _unpacked(os.fspath(path), io.BytesIO(data)) if data.startswith(_GZIP) else io.BytesIO(data)
 
 
 def read_text(path: FilePath) -> str:
@@ -28,11 +37,18 @@ def read_text(path: FilePath) -> str:
 
     Other bytes become lone surrogates: harmless in a comment, and refused in a name by `names.is_undecoded`.
     """
-    with io.TextIOWrapper(open_unpacked(path), encoding="utf-8-sig", errors="surrogateescape") as reader:
-        text = reader.read()
-    if "\0" in text:
-        raise FormatError(os.fspath(path), None, "this is binary data or UTF-16; save it as UTF-8 text")
-    return text
+    with _decoded(open_unpacked(path)) as reader:
+        return _checked(path, reader.read())
+
+
+def read_lines(path: FilePath) -> Iterator[str]:
+    """The lines of `read_text`, without holding the file."""
+    with Path(path).open("rb") as raw:
+        stream: io.BufferedReader | gzip.GzipFile = raw
+        if raw.peek().startswith(_GZIP):
+            stream = _unpacked(os.fspath(path), raw if raw.seekable() else io.BytesIO(raw.read()))
+        with _decoded(stream) as reader:
+            yield from (_checked(path, line) for line in reader)
 
 
 def write_text(path: FilePath, pieces: Iterable[str]) -> None:
@@ -69,9 +85,19 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def _unpacked(name: str, data: bytes) -> gzip.GzipFile:
+def _decoded(stream: io.BufferedReader | io.BytesIO | gzip.GzipFile) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+
+
+def _checked(path: FilePath, text: str) -> str:
+    if "\0" in text:
+        raise FormatError(os.fspath(path), None, "this is binary data or UTF-16; save it as UTF-8 text")
+    return text
+
+
+def _unpacked(name: str, packed: BinaryIO) -> gzip.GzipFile:
     """Run through the archive once, keeping nothing, to learn its size: its own header can lie."""
-    stream = gzip.GzipFile(fileobj=io.BytesIO(data))
+    stream = gzip.GzipFile(fileobj=packed)
     try:
         while stream.read(1 << 20):
             if stream.tell() > LARGEST_UNPACKED:

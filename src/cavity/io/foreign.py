@@ -10,6 +10,7 @@ from cavity._core.arrays import Floats, weight_array
 from cavity._core.errors import TooLargeError
 from cavity.bayesian import renormalise
 from cavity.io.dimod_models import from_discrete, from_polynomial, from_quadratic
+from cavity.io.names import count_if_unnamed
 from cavity.io.tables import MOST_IMPLIED, at_positions, by_shape
 from cavity.model import Model
 
@@ -128,12 +129,7 @@ def _assembled(states: dict[Hashable, list[Hashable]], factors: list[_Factor]) -
     for group in by_shape(factor.table for factor in factors):
         scopes = [[positions[variable] for variable in factors[a].scope] for a in group]
         blocks.append(at_positions(scopes, np.stack([factors[a].table for a in group])))
-    return Model({variable: _count_if_unnamed(labels) for variable, labels in states.items()}, blocks)
-
-
-def _count_if_unnamed(states: list[Hashable]) -> int | list[Hashable]:
-    """pgmpy numbers the states that were given no names."""
-    return len(states) if all(type(state) is int and state == x for x, state in enumerate(states)) else states
+    return Model({variable: count_if_unnamed(labels) for variable, labels in states.items()}, blocks)
 
 
 _CONVERTERS: dict[tuple[str, str], Callable[[Any], Model]] = {

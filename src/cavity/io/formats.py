@@ -2,34 +2,45 @@
 
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from cavity._core.errors import FormatError
+from cavity.io.banners import declared_format
 from cavity.io.bif import format_bif, read_bif
-from cavity.io.dimacs import read_cnf
-from cavity.io.edge_list import read_edges
-from cavity.io.files import FilePath, write_text
+from cavity.io.dimacs import read_cnf, read_wcnf
+from cavity.io.edge_list import parse_edges
+from cavity.io.files import FilePath, read_text, write_text
+from cavity.io.files import suffix_of as suffix_of
 from cavity.io.foreign import as_model
-from cavity.io.hugin import read_net
+from cavity.io.hugin import format_net, read_net
 from cavity.io.libdai import format_fg, read_fg
-from cavity.io.maxcut import read_maxcut
+from cavity.io.maxcut import parse_maxcut
+from cavity.io.qubo import parse_biq_mac, parse_coo, parse_qbsolv
 from cavity.io.uai import format_uai, read_uai
-from cavity.io.xdsl import xdsl_model
+from cavity.io.xdsl import format_xdsl, xdsl_model
 from cavity.io.xml_tree import Document
 from cavity.io.xmlbif import format_xmlbif, xmlbif_model
 from cavity.model import Model
 
 
 def read(path: FilePath, *, format: str | None = None) -> Model:
-    """Read a model, gzipped or not: uai, bif, xmlbif, net, xdsl, fg, cnf, maxcut or edges.
+    """Read a model, gzipped or not: uai, bif, xmlbif, net, xdsl, fg, cnf, wcnf, maxcut, edges, coo, qubo or sparse.
 
     The suffix tells the format, unless `format` is given.
     """
-    return READERS[format_of(path, format)](path)
+    return read_with_format(path, format)[0]
+
+
+def read_with_format(path: FilePath, format: str | None) -> tuple[Model, str]:
+    """The model, and the format in which it was read."""
+    if (name := format_of(path, format)) in READERS:
+        return READERS[name](path), name
+    text = read_text(path)
+    name = declared_format(os.fspath(path), text) or name
+    return PAIR_PARSERS[name](os.fspath(path), text), name
 
 
 def write(model: object, path: FilePath, *, format: str | None = None) -> None:
-    """Write a model, or one of pgmpy, pyAgrum or dimod, as uai, bif, xmlbif or fg.
+    """Write a model, or one of pgmpy, pyAgrum or dimod, as uai, bif, xmlbif, net, xdsl or fg.
 
     The file is gzipped if its name ends in .gz, and is replaced whole or not at all.
     """
@@ -56,20 +67,31 @@ READERS: dict[str, Callable[[FilePath], Model]] = {
     "xdsl": _read_xml,
     "fg": read_fg,
     "cnf": read_cnf,
-    "maxcut": read_maxcut,
-    "edges": read_edges,
+    "wcnf": read_wcnf,
+}
+# These formats look alike, so what a file says of itself comes before its suffix. Each takes a name and a text.
+PAIR_PARSERS: dict[str, Callable[[str, str], Model]] = {
+    "maxcut": parse_maxcut,
+    "edges": parse_edges,
+    "coo": parse_coo,
+    "qubo": parse_qbsolv,
+    "sparse": parse_biq_mac,
 }
 WRITERS: dict[str, Callable[[Model], Iterator[str]]] = {
     "uai": format_uai,
     "bif": format_bif,
     "xmlbif": format_xmlbif,
+    "net": format_net,
+    "xdsl": format_xdsl,
     "fg": format_fg,
 }
 _ALIASES = {
     **dict.fromkeys(("xml", "bifxml"), "xmlbif"),
-    "dimacs": "cnf",
-    **dict.fromkeys(("txt", "mc", "gset", "rud", "sparse"), "maxcut"),
+    **dict.fromkeys(("dimacs", "xcnf"), "cnf"),
+    **dict.fromkeys(("txt", "mc", "gset", "rud"), "maxcut"),
     **dict.fromkeys(("csv", "tsv", "edgelist"), "edges"),
+    # Its banner then says how to go on.
+    "mtx": "edges",
 }
 _CODE_FORMATS = ("alist", "qc", "dem", "stim")
 
@@ -77,19 +99,13 @@ _CODE_FORMATS = ("alist", "qc", "dem", "stim")
 def format_of(path: FilePath, format: str | None) -> str:
     suffix = suffix_of(path)
     given = suffix if format is None else str(format).lower()
-    if (name := _ALIASES.get(given, given)) in READERS:
+    names = [*READERS, *PAIR_PARSERS]
+    if (name := _ALIASES.get(given, given)) in names:
         return name
     if given in _CODE_FORMATS:
         advice = "use cavity.codes.read and cavity.codes.write, or the commands decode and simulate"
         raise FormatError(os.fspath(path), None, f"{given} files hold codes, not models; {advice}")
-    known = ", ".join(READERS)
+    known = ", ".join(names)
     if format is not None:
         raise ValueError(f"format must be one of {known}, not {format!r}")
     raise FormatError(os.fspath(path), None, f"the suffix is not that of a model format ({known}); name the format")
-
-
-def suffix_of(path: FilePath) -> str:
-    """The suffix before any .gz, in lower case and without its dot."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file name, not {type(path).__name__}")
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]

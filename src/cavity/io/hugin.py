@@ -1,19 +1,23 @@
 """Hugin NET: `node` and `potential` blocks of `attribute = value;`, after `net { }` or inside a `class`."""
 
+import math
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 from cavity.io.files import FilePath
 from cavity.io.network_builder import NetworkBuilder
-from cavity.io.scanner import QUOTED, Scanner, token_pattern
+from cavity.io.network_text import network_text, table_rows
+from cavity.io.scanner import QUOTED, Scanner, quoted, token_pattern
 from cavity.model import Model
 
 _COMMENT = r"%.*+"
-_TOKENS = token_pattern(_COMMENT, r'[^\s\x1a\ufeff(){};,|"%=]++')
+# pyAgrum writes an interval such as [0;0.5[ without quotes.
+_TOKENS = token_pattern(_COMMENT, r'\[[-+.\w]++;[-+.\w]++[\[\]]|[^\s\x1a\ufeff(){};,|"%=]++')
 _VALUE = re.compile(rf'(?:[^;"%{{}}]++|{QUOTED}|{_COMMENT})*+')
 _GROUPING = re.compile(rf"[()]|{_COMMENT}")
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _OTHER_KINDS = ("continuous", "decision", "utility", "function", "instance", "temporal")
 
 
@@ -62,6 +66,27 @@ def read_net(path: FilePath) -> Model:
         family = builder.family(child, parents, place)
         builder.define(family, builder.flat_table(family, numbers, numbers_place), numbers_place)
     return builder.model()
+
+
+def format_net(model: Model) -> Iterator[str]:
+    network = network_text(model, "NET")
+    for name in filterfalse(_IDENTIFIER.fullmatch, network.names):
+        raise ValueError(
+            f"NET cannot hold the name {name!r}, since a node's has only ASCII letters, digits and _, and no digit "
+            "first; rename it or write BIF"
+        )
+    yield "net\n{\n}\n"
+    for name, states in zip(network.names, network.states, strict=True):
+        yield f"\nnode {name}\n{{\n  states = ({' '.join(map(quoted, states))});\n}}\n"
+    for name, (parents, table) in zip(network.names, network.conditionals, strict=True):
+        given = f" | {' '.join(network.names[i] for i in parents)}" if parents else ""
+        yield f"\npotential ({name}{given})\n{{\n  data ="
+        # Each parent has a level of parentheses, which spans this many rows.
+        spans = [math.prod(table.shape[axis:-1]) for axis in range(table.ndim)]
+        for n, row in enumerate(table_rows(table, " ")):
+            opened, closed = sum(n % span == 0 for span in spans), sum((n + 1) % span == 0 for span in spans)
+            yield f"\n    {('(' * opened).rjust(len(spans))}{row}{')' * closed}"
+        yield ";\n}\n"
 
 
 def _attributes(scanner: Scanner) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from cavity.model import near_matches
@@ -37,6 +37,11 @@ def advice(text: str, known: Sequence[object], plural: str) -> str:
         if is_undecoded(text)
         else near_matches(text[:200], known, plural)
     )
+
+
+def count_if_unnamed(states: list[Hashable]) -> int | list[Hashable]:
+    """pgmpy and dimod number the states that were given no names."""
+    return len(states) if all(type(state) is int and state == x for x, state in enumerate(states)) else states
 
 
 def is_undecoded(text: str) -> bool:

@@ -13,7 +13,7 @@ from cavity._core.errors import FormatError
 from cavity.bayesian import find_cycle, renormalise, show_cycle
 from cavity.factors.table import MOST_AXES, Table
 from cavity.io.names import Names, advice, is_undecoded, shortened
-from cavity.io.numbers import is_number, split_numbers
+from cavity.io.numbers import is_number, log_magnitude, may_underflow, split_numbers
 from cavity.io.tables import MOST_IMPLIED, at_positions, by_shape
 from cavity.model import Model
 
@@ -86,6 +86,10 @@ class NetworkBuilder:
         self._positions[name] = len(self._nodes)
         self._nodes.append(Node(name, states, state_positions, place))
 
+    def names_in(self, words: list[str]) -> list[str]:
+        """Words are one name if a node has it, and else a name each."""
+        return [phrase] if (phrase := " ".join(words)) in self._positions else words
+
     def family(self, child: str, parents: Sequence[str], place: int) -> Family:
         try:
             scope = [self._positions[name] for name in (*parents, child)]
@@ -121,6 +125,10 @@ class NetworkBuilder:
         if len(values) != count:
             commas = " (write a decimal comma as a point)" if _DECIMAL_COMMA.search(text) else ""
             raise self.error(place, f"{what} has {len(values)} number(s), but needs {count}{commas}")
+        for n in np.flatnonzero(values == 0) if may_underflow(text) else ():
+            if log_magnitude(tokens[n]) is not None:
+                cause = f"{what} holds {shortened(tokens[n])}, which is below the range of floats"
+                raise self.error(place, f"{cause}; write 0, or use the UAI format, which keeps such weights")
         return values
 
     def flat_table(self, family: Family, text: str, place: int) -> Floats:

@@ -1,9 +1,11 @@
-"""A Bayesian network with its names and numbers as text, for the writers of BIF and XMLBIF."""
+"""A Bayesian network with its names and numbers as text, for the writers of BIF, XMLBIF, NET and XDSL."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity._core.job import ranges
@@ -28,7 +30,12 @@ def network_text(model: Model, format: str) -> NetworkText:
             f"{format} holds only Bayesian networks, and this model is not one: "
             f"{why_not_bayesian(model, tol=ROUNDING)}; write it as .uai or .fg"
         )
-    writable_blocks(model, format)
+    for block in writable_blocks(model, format):
+        if ((block.log_levels > -np.inf) & (np.exp(block.log_levels) == 0)).any():
+            raise ValueError(
+                f"{block!r} has a probability below the range of floats, which {format} would hold as 0; "
+                "write it as .uai or .fg"
+            )
     variables = model.variables
     names = [f"x{i}" for i in variables] if isinstance(variables, range) else _texts(variables, "variables", format)
     states = [_texts(model.states_at(i), f"states of {name!r}", format) for i, name in enumerate(names)]

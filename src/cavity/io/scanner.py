@@ -18,6 +18,10 @@ def token_pattern(comment: str, word: str) -> re.Pattern[str]:
     return re.compile(rf"(?:[\s\x1a\ufeff]++|{comment})*+(?:(?P<word>{word})|(?P<quoted>{QUOTED})|(?P<mark>.|\Z))")
 
 
+def quoted(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
 class Scanner:
     """`token` is the next token as written, and empty at the end. It starts at `place`."""
 

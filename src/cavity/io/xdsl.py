@@ -1,19 +1,30 @@
 """GeNIe XDSL: `cpt`, `deterministic` and `noisymax` nodes, known by their ids."""
 
+from collections.abc import Iterator
+from graphlib import TopologicalSorter
+from html import escape
+
 import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity.bayesian import renormalise
 from cavity.io.network_builder import Family, NetworkBuilder
+from cavity.io.network_text import network_text, table_rows
+from cavity.io.tables import Layout
 from cavity.io.xml_tree import Document, Element
 from cavity.model import Model
 
 # The kinds of node, and the elements that give each one's table.
 _CONTENTS = {"cpt": ("probabilities",), "deterministic": ("resultingstates",), "noisymax": ("strengths", "parameters")}
+# The format wants parents first. This property keeps a model's own order, on which evidence by index depends.
+_POSITION = "cavity_position"
+# This version lists a table with the first parent fastest. The rows sum to 1 either way, so others cannot be told.
+_KNOWN_AGRUM = "agrum 3.3.1"
 
 
 def xdsl_model(document: Document) -> Model:
-    nodes, builder = document.one(document.root, "nodes", "the file").children, NetworkBuilder(document.error)
+    nodes = _in_model_order(document.one(document.root, "nodes", "the file").children)
+    builder = NetworkBuilder(document.error)
     for node in nodes:
         name = node.attributes.get("id", "")
         if node.tag not in _CONTENTS or "dynamic" in node.attributes:
@@ -24,10 +35,60 @@ def xdsl_model(document: Document) -> Model:
         builder.declare(name, [state.attributes.get("id", "") for state in node.all("state")], node.line)
     for dynamic in document.root.all("dynamic"):
         raise document.error(dynamic.line, "this is a dynamic network; unroll it in GeNIe and save the result")
-    from_agrum = any(program.lower().startswith("agrum") for program in _programs(document))
+    agrum = next((program for program in map(str.lower, _programs(document)) if program.startswith("agrum")), None)
     for node in nodes:
-        _define(document, builder, node, from_agrum)
+        _define(document, builder, node, agrum)
     return builder.model()
+
+
+def format_xdsl(model: Model) -> Iterator[str]:
+    network = network_text(model, "XDSL")
+    for name in network.names:
+        if name.split() != [name]:
+            raise ValueError(
+                f"XDSL cannot hold the name {name!r}, since spaces separate parents; rename it or write BIF"
+            )
+    names, order = list(map(escape, network.names)), list(range(len(network.names)))
+    parents = {i: conditional.parents for i, conditional in enumerate(network.conditionals)}
+    if reordered := any(parent > i for i in order for parent in parents[i]):
+        order = list(TopologicalSorter(parents).static_order())
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n<smile version="1.0" id="unknown">\n  <nodes>\n'
+    for i in order:
+        yield f'    <cpt id="{names[i]}">\n'
+        for state in network.states[i]:
+            if state != state.strip():
+                raise ValueError(
+                    f"XDSL cannot hold the state {state!r}, since it drops outer spaces; rename it or write BIF"
+                )
+            yield f'      <state id="{escape(state)}" />\n'
+        if parents[i]:
+            yield f"      <parents>{' '.join(names[parent] for parent in parents[i])}</parents>\n"
+        # pgmpy splits the numbers at single spaces, so they stand on one line.
+        yield "      <probabilities>"
+        yield from (" " * bool(n) + row for n, row in enumerate(table_rows(network.conditionals[i].table, " ")))
+        yield "</probabilities>\n"
+        if reordered:
+            yield f'      <property id="{_POSITION}">{i}</property>\n'
+        yield "    </cpt>\n"
+    yield '  </nodes>\n  <extensions>\n    <genie version="1.0" app="cavity" name="unknown">\n'
+    for n, i in enumerate(order):
+        left, top = 40 + 120 * (n % 8), 40 + 80 * (n // 8)
+        yield (
+            f'      <node id="{names[i]}"><name>{names[i]}</name><interior color="e5f6f7" /><outline color="000080" />'
+            f'<font color="000000" name="Arial" size="8" /><position>{left} {top} {left + 80} {top + 40}</position>'
+            "</node>\n"
+        )
+    yield "    </genie>\n  </extensions>\n</smile>\n"
+
+
+def _in_model_order(nodes: list[Element]) -> list[Element]:
+    positions = [
+        next((note.text for note in node.all("property") if note.attributes.get("id") == _POSITION), "")
+        for node in nodes
+    ]
+    by_position = dict(zip(positions, nodes, strict=True))
+    wanted = list(map(str, range(len(nodes))))
+    return [by_position[position] for position in wanted] if by_position.keys() == set(wanted) else nodes
 
 
 def _programs(document: Document) -> list[str]:
@@ -35,13 +96,12 @@ def _programs(document: Document) -> list[str]:
     return [layout.attributes.get("app", "") for layout in layouts]
 
 
-def _define(document: Document, builder: NetworkBuilder, node: Element, from_agrum: bool) -> None:
+def _define(document: Document, builder: NetworkBuilder, node: Element, agrum: str | None) -> None:
     name = node.attributes["id"]
     subject = f"node {name!r}"
     parents = [parent for element in node.all("parents") for parent in document.text(element, subject).split()]
     family = builder.family(name, parents, node.line)
-    # pyAgrum 3.3.1 has the first parent fastest. The rows sum to 1 either way, and other versions may differ.
-    if from_agrum and len(parents) > 1:
+    if agrum not in (None, _KNOWN_AGRUM) and len(parents) > 1:
         raise document.error(
             node.line,
             f"{subject} has several parents, and pyAgrum, which wrote this file, can order such a table differently "
@@ -51,6 +111,7 @@ def _define(document: Document, builder: NetworkBuilder, node: Element, from_agr
     text = document.text(content, subject)
     if node.tag == "cpt":
         table = builder.flat_table(family, text, content.line)
+        table = Layout.PARENTS_REVERSED.tables(table[None], family.shape)[0] if agrum else table
     elif node.tag == "deterministic":
         table = _deterministic(builder, family, text.split(), content.line)
     else:

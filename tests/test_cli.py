@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -181,6 +182,76 @@ def test_names_with_equals_signs_and_integer_names(run, network, tmp_path):
     )
 
 
+def test_a_whole_float_is_its_integer(run):
+    assert run("infer", PUMP, "-e", "5.0=1.0") == run("infer", PUMP, "-e", "5=1")
+    assert "'1.5' is not a state" in run("infer", PUMP, "-e", "5=1.5")[2]
+
+
+@pytest.mark.parametrize(
+    "command", [["infer"], ["map"], ["sample", "--seed", "1"], ["info"], ["sweep", "--betas", "1"]]
+)
+def test_the_outputs_suffix_picks_the_format(run, tmp_path, command):
+    for name, given, form in [
+        ("a.csv", None, "csv"),
+        ("a.JSON", None, "json"),
+        ("a.txt", None, "table"),
+        ("b.csv", "table", "table"),
+    ]:
+        assert run(*command, PUMP, *(["--format", given] if given else []), "-o", tmp_path / name)[0] == 0
+        assert (tmp_path / name).read_text() == run(*command, PUMP, "--format", form)[1]
+
+
+@pytest.mark.parametrize(("command", "suffix"), [("infer", "MAR"), ("infer", "PR"), ("map", "MAP")])
+def test_the_suffix_of_a_uai_result_picks_its_task(run, tmp_path, command, suffix):
+    assert run(command, PUMP, "-o", tmp_path / f"a.uai.{suffix}")[0] == 0
+    assert (tmp_path / f"a.uai.{suffix}").read_text().split()[0] == suffix
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("cp1252", "café"), ("ascii", r"caf\xe9")])
+def test_a_terminal_that_lacks_a_letter_gets_its_code(run, network, monkeypatch, encoding, shown):
+    network.write_text(WET.replace(">=7.5", "≥5"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), encoding))
+    assert run("infer", network)[0] == 0
+    assert {shown, r"\u22655"} <= set(terminal.buffer.getvalue().decode(encoding).split())
+
+
+def test_columns_that_label_rows_reach_the_output(run, network, tmp_path):
+    (tmp_path / "rows.csv").write_text(",id,a=b,status\n0,-5,<7.5,new\n1,=A1,,old\n")
+    words = ("infer", network, "--rows", tmp_path / "rows.csv")
+    assert "--keep" in run(*words)[2]
+    rows = csv.reader(io.StringIO(run(*words, "--keep", "status", "--format", "csv")[1]))
+    assert [row[:5] for row in rows] == [
+        ["row", "index", "id", "input_status", "status"],
+        ["1", "0", "-5", "new", "exact"],
+        ["2", "1", "'=A1", "old", "exact"],
+    ]
+    rows = strict_json(run(*words, "--keep", "status", "--format", "json")[1])["rows"]
+    assert [(row["id"], row["input_status"]) for row in rows] == [("-5", "new"), ("=A1", "old")]
+
+
+def test_many_rows_stay_within_the_memory_and_a_late_slip_writes_nothing(run, tmp_path, rng):
+    states, source, target = rng.integers(2, size=20_000).tolist(), tmp_path / "rows.csv", tmp_path / "out.csv"
+    words = ("infer", PUMP, "--rows", source, "--memory", "2MB", "-o", target)
+    source.write_text("5\n0\n")
+    run(*words)  # Loading the kernels is not part of the measure.
+    source.write_text("id,5\n" + "".join(f"{n},{state}\n" for n, state in enumerate(states)))
+    tracemalloc.start()
+    try:
+        status, peak = run(*words)[0], tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (status, peak < 2e6) == (0, True)
+    found, log_z = (
+        np.loadtxt(target, delimiter=",", skiprows=1, usecols=(1, 3)),
+        [Enumeration(cv.read(PUMP), {5: x}).log_z for x in (0, 1)],
+    )
+    assert_allclose(found, [[n, log_z[state]] for n, state in enumerate(states)])
+    before = target.read_bytes()
+    source.write_text(source.read_text() + "x,7\n")
+    assert "line 20002" in run(*words)[2]
+    assert (target.read_bytes(), run(*words[:-2])[:2]) == (before, (1, ""))
+
+
 def test_marginal_map_and_the_best_few(run, network, tmp_path):
     assert strict_json(run("map", network, "--format", "json")[1])["assignment"]["a=b"] == "<7.5"
     assert strict_json(run("map", network, "--over", "a=b", "--format", "json")[1])["assignment"] == {"a=b": ">=7.5"}
@@ -202,8 +273,9 @@ def test_rows_of_evidence_from_a_spreadsheet(run, network, tmp_path):
     assert "impossible" in run("infer", network, "--rows", tmp_path / "rows.csv")[1]
 
 
-@pytest.mark.parametrize("suffix", ["bif.gz", "xmlbif", "fg", "uai"])
+@pytest.mark.parametrize("suffix", ["bif.gz", "xmlbif", "xdsl", "net", "fg", "uai"])
 def test_convert(run, network, tmp_path, suffix):
+    network.write_text(WET.replace("a=b", "level").replace("café", "code"))
     assert run("convert", network, tmp_path / f"out.{suffix}") == (0, "", "")
     assert_allclose(cv.infer(cv.read(tmp_path / f"out.{suffix}")).marginals.flat, [0.45, 0.55, 0.56, 0.165, 0.275])
 

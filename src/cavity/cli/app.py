@@ -1,8 +1,11 @@
 """The commands."""
 
+import io
 import os
 import sys
+import tempfile
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +18,7 @@ from cavity.cli import options as o
 from cavity.cli.finish import INTERRUPTED, UNRELIABLE, best_so_far, conclude, emit, fail
 from cavity.cli.scale_options import Scheduler
 from cavity.cli.terminal import progress_bar, tell
+from cavity.io.files import suffix_of
 
 app = typer.Typer(
     add_completion=False,
@@ -28,6 +32,9 @@ for module in (sweep, average, draw, decode, simulate):
 
 def main() -> None:
     sys.unraisablehook = _exit_on_swallowed_interrupt
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal in cp1252 or ASCII lacks most letters. Standard error does the same by itself.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="cavity")
     except (CavityError, ValueError) as error:
@@ -59,6 +66,7 @@ def infer(
     evidence: o.Observations = None,
     evidence_file: o.EvidenceFile = None,
     rows: o.Rows = None,
+    keep: o.Keep = None,
     beta: o.Beta = 1.0,
     method: o.Method = o.MethodName.AUTO,
     ibound: o.Ibound = None,
@@ -73,7 +81,7 @@ def infer(
     scheduler: Scheduler = None,
     seed: o.Seed = None,
     form: o.FormatOption = o.Format.TABLE,
-    task: o.TaskOption = o.Task.MAR,
+    task: o.TaskOption = None,
     thermodynamics: o.Thermodynamics = False,
     output: o.Output = None,
     plot: o.Plot = None,
@@ -86,35 +94,44 @@ def infer(
         raise ValueError("--rows takes none of --thermodynamics, --time-limit and --scheduler")
     if rows is not None and (plot or plot_convergence):
         raise ValueError("--rows takes neither --plot nor --plot-convergence")
-    with progress_bar() as progress:
-        from cavity.cli import render
+    if rows is not None and form is o.Format.UAI:
+        raise ValueError("--rows has no uai format; use csv, json or table")
+    if keep and rows is None:
+        raise ValueError("--keep applies to --rows only")
+    task = task or (o.Task.PR if output and suffix_of(output) == "pr" else o.Task.MAR)
+    with ExitStack() as stack:
+        with progress_bar() as progress:
+            from cavity.cli import render
+            from cavity.cli.rows import answer_rows, render_rows
+            from cavity.io.rows import Sheet
 
-        model = cv.read(model_file, format=model_format)
-        draw.require_drawable(model, plot)
-        observed = o.gather_evidence(model, evidence, evidence_file)
-        options: dict[str, Any] = {
-            "beta": beta,
-            "method": o.choose_method(
-                method, schedule=schedule, damping=damping, tol=tol, max_sweeps=max_sweeps, ibound=ibound
-            ),
-            "progress": progress,
-        }
-        if rows is None:
-            limits = {"time_limit": time_limit, "memory": memory, "threads": threads, "executor": scheduler}
-            post = best_so_far(cv.infer, model, evidence=observed, rng=seed, **limits, **options)
-            if thermodynamics:
-                post.solution.energy_and_entropy()
-        else:
-            plan = cv.prepare(model, evidence=observed, memory=memory, threads=threads)
-            answers = plan.infer_many(cv.read_rows(rows, model), **options)
-    if rows is None:
-        emit(render.posterior(post, form, task, thermodynamics), output)
-        draw.save_plots(post, plot, plot_convergence)
-        conclude(post, already_told=form is o.Format.TABLE and output is None)
-    else:
-        emit(render.row_posteriors(answers, form), output)
-        tell(repr(answers).strip("<>").partition(": ")[2])
-        raise typer.Exit(0 if answers.converged.all() else UNRELIABLE)
+            model = cv.read(model_file, format=model_format)
+            draw.require_drawable(model, plot)
+            observed = o.gather_evidence(model, evidence, evidence_file)
+            options: dict[str, Any] = {
+                "beta": beta,
+                "method": o.choose_method(
+                    method, schedule=schedule, damping=damping, tol=tol, max_sweeps=max_sweeps, ibound=ibound
+                ),
+                "memory": memory,
+                "progress": progress,
+            }
+            if rows is None:
+                limits = {"time_limit": time_limit, "threads": threads, "executor": scheduler}
+                post = best_so_far(cv.infer, model, evidence=observed, rng=seed, **limits, **options)
+                if thermodynamics:
+                    post.solution.energy_and_entropy()
+            else:
+                plan = cv.prepare(model, evidence=observed, memory=memory, threads=threads)
+                spool = stack.enter_context(tempfile.TemporaryFile())
+                answers = answer_rows(plan, Sheet(rows, model, keep or ()), spool, **options)
+        if rows is not None:
+            emit(render_rows(answers, form), output)
+            tell(answers.summary)
+            raise typer.Exit(0 if answers.converged else UNRELIABLE)
+    emit(render.posterior(post, form, task, thermodynamics), output)
+    draw.save_plots(post, plot, plot_convergence)
+    conclude(post, already_told=form is o.Format.TABLE and output is None)
 
 
 @app.command("map")
@@ -148,8 +165,9 @@ def most_probable(
         raise ValueError(f"--method {method} finds no best state; use auto, exact, bp or mini-buckets")
     with progress_bar() as progress:
         from cavity.cli import render
+        from cavity.io.formats import read_with_format
 
-        model = cv.read(model_file, format=model_format)
+        model, read_as = read_with_format(model_file, model_format)
         draw.require_drawable(model, plot)
         asked = [o.variable_called(model, name) for name in over or []]
         asked += [] if query_file is None else cv.read_query(query_file, model)
@@ -174,9 +192,7 @@ def most_probable(
         )
     if ranked[0].log_weight == float("-inf"):
         fail("no state of positive weight was found, though one may exist")
-    from cavity.io.formats import format_of
-
-    whole_cut = format_of(model_file, model_format) == "maxcut" and options["over"] is None
+    whole_cut = read_as == "maxcut" and options["over"] is None
     emit(render.best_states(ranked, form, as_list=top is not None, with_cut=whole_cut), output)
     draw.save_plots(ranked[0], plot, plot_convergence)
     conclude(ranked[0], already_told=form is o.Format.TABLE and output is None)
@@ -240,7 +256,7 @@ def info(
 def convert(
     model_file: o.ModelFile,
     target: Annotated[
-        Path, typer.Argument(help="The file to write: .bif, .xmlbif, .fg or .uai, with .gz if you like.")
+        Path, typer.Argument(help="The file to write: .bif, .xmlbif, .net, .xdsl, .fg or .uai, with .gz if you like.")
     ],
     model_format: o.ModelFormat = None,
     to: Annotated[str | None, typer.Option(help="The format to write, if the target's suffix does not tell.")] = None,

@@ -8,9 +8,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, CallbackParam, Context, Option
 
 import cavity as cv
+from cavity.io.files import suffix_of
 
 
 class Format(StrEnum):
@@ -53,12 +54,26 @@ class Task(StrEnum):
 
 
 _METHODS = dict(zip(MethodName, ("BP", "Exact", "BP", "JoinGraph", "MiniBuckets", "TreeReweighted"), strict=True))
+_FORMAT_BY_SUFFIX = {"json": "json", "csv": "csv"} | dict.fromkeys(("uai", "mar", "pr", "map", "mmap"), "uai")
 _LONGEST_LIST = 10**6
 _BP, _LIMITS, _OUTPUT = "Belief propagation", "Limits", "Output"
 
 
 def _option(*flags: str, help: str, panel: str | None = None, metavar: str | None = None) -> Any:
     return Option(*flags, help=help, case_sensitive=False, rich_help_panel=panel, metavar=metavar)
+
+
+def _format_option(kind: type[StrEnum], help: str) -> Any:
+    """The default is told by the suffix of --output, which is eager so as to be known by then."""
+
+    def choose(context: Context, param: CallbackParam, value: str) -> str:
+        source, output = context.get_parameter_source(param.name or ""), context.params.get("output")
+        if output is None or (source is not None and source.name != "DEFAULT"):
+            return value
+        implied = _FORMAT_BY_SUFFIX.get(suffix_of(output), "")
+        return kind(implied) if implied in list(kind) else value
+
+    return Option("--format", help=help, case_sensitive=False, rich_help_panel=_OUTPUT, callback=choose)
 
 
 def figure_option(*flags: str, help: str, panel: str | None = None) -> Any:
@@ -80,7 +95,7 @@ ModelFile = Annotated[
     Path,
     Argument(
         metavar="MODEL",
-        help="A UAI, BIF, XMLBIF, NET, XDSL, .fg, CNF, max-cut or edge-list file, gzipped or not.",
+        help="A UAI, BIF, XMLBIF, NET, XDSL, .fg, CNF, max-cut, QUBO or edge-list file, gzipped or not.",
         show_default=False,
     ),
 ]
@@ -116,10 +131,17 @@ MaxSweeps = Annotated[int | None, _option(help="Give up after this many sweeps."
 TimeLimit = Annotated[float | None, _option(help="Return the best answer that so many seconds allow.", panel=_LIMITS)]
 Memory = Annotated[str | None, _option(help="Stay within this, such as 8GB.", panel=_LIMITS)]
 Threads = Annotated[int | None, _option(help="All cores by default.", panel=_LIMITS)]
-FormatOption = Annotated[Format, _option("--format", help="All but table give full precision.", panel=_OUTPUT)]
-PlainFormatOption = Annotated[PlainFormat, _option("--format", help="json and csv give full precision.", panel=_OUTPUT)]
+FormatOption = Annotated[Format, _format_option(Format, "All but table give full precision.")]
+PlainFormatOption = Annotated[PlainFormat, _format_option(PlainFormat, "json and csv give full precision.")]
 Output = Annotated[
-    Path | None, _option("--output", "-o", help="Write to this file, not standard output.", panel=_OUTPUT)
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        help="Write to this file, not standard output. Without --format, a suffix such as .csv or .json picks it.",
+        rich_help_panel=_OUTPUT,
+        is_eager=True,
+    ),
 ]
 Plot = Annotated[
     Path | None, figure_option("--plot", help="Also draw the answer, as .png, .svg or .pdf.", panel=_OUTPUT)
@@ -131,11 +153,17 @@ Thermodynamics = Annotated[
     bool, _option("--thermodynamics", help="Add the energy, entropy and free energy.", panel=_OUTPUT)
 ]
 Rows = Annotated[Path | None, _option(help="A CSV of evidence, with a column for each variable. Answers every row.")]
+Keep = Annotated[
+    list[str] | None, _option(metavar="COLUMN", help="Carry this column of --rows to the output. Repeatable.")
+]
 Over = Annotated[
     list[str] | None, _option(metavar="NAME", help="Choose this variable, and sum the others out. Repeatable.")
 ]
 QueryFile = Annotated[Path | None, _option(help="A UAI query file: the variables to choose.")]
-TaskOption = Annotated[Task, _option(help="What --format uai writes: the marginals, or log10 Z.", panel=_OUTPUT)]
+TaskOption = Annotated[
+    Task | None,
+    _option(help="What --format uai writes: the marginals (mar, by default), or log10 Z (pr).", panel=_OUTPUT),
+]
 
 
 def number_list(text: str, option: str) -> list[float]:
@@ -180,15 +208,11 @@ def variable_called(model: "cv.Model", name: str) -> Any:
 
 
 def _spelled(text: str, names: Sequence[Any]) -> Any:
-    """The name that prints as `text`, or else the text. A file's names can be integers."""
-    if isinstance(names, range):
-        return int(text) if text.isdecimal() and len(text) < 20 and int(text) in names else text
-    from cavity.io.names import Names
+    """The name that `text` spells, or else the text. A file's names can be integers."""
+    from cavity.io.spellings import Spellings
 
-    try:
-        return names[Names(names)[text]]
-    except KeyError:
-        return text
+    position = Spellings(names).position(text)
+    return text if position is None else names[position]
 
 
 def choose_method(text: str, **options: Any) -> Any:

@@ -18,7 +18,7 @@ from cavity.model import Model
 from cavity.plan.graph import FactorGraph
 from cavity.plan.parts import label_components
 from cavity.prepared import Plan
-from cavity.result import Answer, BestState, Posterior, RowPosteriors
+from cavity.result import Answer, BestState, Posterior
 from cavity.spin_models import cut_weight
 
 _BAR = 20
@@ -27,7 +27,9 @@ _BAR = 20
 def verdict(answer: Answer) -> str:
     if answer.guarantee == "exact":
         return "Exact."
-    if not answer.converged:
+    if not answer.converged and not len(answer.residuals):
+        words = f"NOT CONVERGED: {answer.method} stopped early. These numbers may be far off."
+    elif not answer.converged:
         words = (
             f"NOT CONVERGED: belief propagation stopped after {answer.sweeps} sweeps with messages still "
             f"changing by {answer.residuals[-1]:.2g}. These numbers may be far off."
@@ -95,41 +97,6 @@ def posterior(post: Posterior, form: Format, task: Task = Task.MAR, thermodynami
         lambda: ((label, f"{value:.10g}") for label, value in zip(labels, totals.values(), strict=False))
     )
     yield verdict(post) + "\n"
-
-
-def row_posteriors(answers: RowPosteriors, form: Format) -> Iterator[str]:
-    """A line for each row of evidence. An impossible row has no probabilities."""
-    if form is Format.UAI:
-        raise ValueError("--rows has no uai format; use csv, json or table")
-    model = answers.model
-    marginals = {variable: answers.marginal(variable) for variable in model.variables}
-    statuses = np.select(
-        [~answers.possible, ~answers.converged, answers.exact], ["impossible", "not converged", "exact"], "estimate"
-    )
-    if form is Format.JSON:
-        trust = {"guarantee": answers.guarantee, "converged": bool(answers.converged.all())}
-        yield as_json(trust).removesuffix("}\n") + ', "rows": ['
-        for row, status in enumerate(statuses.tolist()):
-            found = {
-                str(v): dict(zip(map(str, model.states(v)), p[row].tolist(), strict=True)) for v, p in marginals.items()
-            }
-            fields = {
-                "status": status,
-                "log_z": float(answers.log_z[row]),
-                "marginals": None if status == "impossible" else found,
-            }
-            yield ", " * bool(row) + as_json(fields).rstrip()
-        yield "]}\n"
-        return
-    header = ["row", "status", "log_z", *(f"{v}={state}" for v in model.variables for state in model.states(v))]
-
-    def lines() -> Iterator[list[Any]]:
-        for row, status in enumerate(statuses.tolist()):
-            numbers = [float(answers.log_z[row]), *(x for p in marginals.values() for x in p[row].tolist())]
-            shown = [f"{x:.6g}" for x in numbers] if form is Format.TABLE else numbers
-            yield [row + 1, status, *([""] * len(numbers) if status == "impossible" else shown)]
-
-    yield from as_csv(header, lines()) if form is Format.CSV else as_table(lambda: chain([header], lines()))
 
 
 def best_states(ranked: list[BestState], form: Format, *, as_list: bool, with_cut: bool) -> Iterator[str]:

@@ -28,14 +28,14 @@ def as_json(fields: dict[str, Any]) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """Strict JSON has no infinity, so that becomes null."""
+    """Strict JSON has neither infinity nor NaN, so those become null."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
         return {name: _strict(part) for name, part in value.items()}
     if isinstance(value, list):
         return [_strict(part) for part in value]
-    return None if isinstance(value, float) and math.isinf(value) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def as_csv(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> Iterator[str]:

@@ -78,6 +78,8 @@ def _bond_rows(table: EdgeColumns) -> Bools:
     def filled(role: str) -> Bools:
         if role not in table.roles:
             return np.zeros(len(table.lines), dtype=bool)
+        if all(map(str.strip, table.cells(role))):
+            return np.ones(len(table.lines), dtype=bool)
         return np.fromiter(map(bool, map(str.strip, table.cells(role))), dtype=bool)
 
     first, second, coupling, field = map(filled, (FIRST, SECOND, COUPLING, FIELD))
@@ -160,7 +162,7 @@ def _strengths(table: EdgeColumns, role: str, wanted: Bools) -> Floats:
 def _has_decimal_commas(cells: list[str]) -> bool:
     """1,250 could have a thousands mark, so another cell must show that commas are decimal, and none have a point."""
     commas = [cell for cell in cells if DECIMAL_COMMA.fullmatch(cell)]
-    return not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in cell for cell in cells)
+    return not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in cell and "," not in cell for cell in cells)
 
 
 def _refuse_matrix(table: EdgeColumns) -> None:

@@ -48,7 +48,9 @@ def read_lines(path: FilePath) -> Iterator[str]:
         if raw.peek().startswith(_GZIP):
             stream = _unpacked(os.fspath(path), raw if raw.seekable() else io.BytesIO(raw.read()))
         with _decoded(stream) as reader:
-            yield from (_checked(path, line) for line in reader)
+            while lines := reader.readlines(1 << 16):
+                _checked(path, "".join(lines))
+                yield from lines
 
 
 def write_text(path: FilePath, pieces: Iterable[str]) -> None:

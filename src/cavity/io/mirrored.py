@@ -20,7 +20,8 @@ class Mirroring(NamedTuple):
 
 def mirroring(pairs: Indices, values: Floats) -> Mirroring:
     """Compare each pair's total in one direction with that in the other. No pair may be a self-loop."""
-    if (first := first_with_same_variables(pairs)) is None:
+    ascending = np.count_nonzero(pairs[:, 0] < pairs[:, 1])
+    if ascending in (0, len(pairs)) or (first := first_with_same_variables(pairs)) is None:
         return Mirroring()
     backward, count = pairs[:, 0] != pairs[first, 0], len(pairs)
     heads = np.flatnonzero(first == np.arange(count))

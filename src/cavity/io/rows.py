@@ -78,7 +78,7 @@ class Sheet:
         keys, empty, kept = [column.variable for column in columns], 0, tuple[str, ...]()
         for line, cells in self._records:
             # A short row is refused, since nothing tells which of its cells was dropped.
-            if "".join(cells if len(cells) < width else cells[len(columns) :]).strip():
+            if len(cells) != len(columns) and "".join(cells if len(cells) < width else cells[len(columns) :]).strip():
                 cause = f"the row has {len(cells)} cell(s), but the header has {width}"
                 raise FormatError(self._name, line, f"{cause}, separated by {self._header.delimiter!r}")
             try:

@@ -68,13 +68,15 @@ class AnytimeSolver:
         self.beliefs: Beliefs | None = None
         # How much longer than predicted the sweeps take here.
         self._slowness = 1.0
+        # How far the last run of BP went past its share of the time, to finish its sweep and measure.
+        self._overrun = 0.0
 
     def log_z(self) -> float:
         return self.posterior()[1]
 
     def posterior(self) -> tuple[Solution, float]:
         clusters = self._orders.affordable(0.2)
-        known, interrupted = self._propagate(_FIRST_BP), False
+        known, interrupted = self._propagate(_FIRST_BP if clusters else _BP_ALONE), False
         try:
             if clusters:
                 self._bound_linearly(known, _LINEAR_BOUNDS, 2)
@@ -100,18 +102,18 @@ class AnytimeSolver:
             yield stage
 
     def _propagate(self, share: float) -> Knowledge:
-        earlier = self.beliefs
+        earlier, left = self.beliefs, self._job.seconds_left
         with self._job.within(share * self._job.seconds_left, self._job.report) as stage:
             start = self._request.start if earlier is None else lambda _: earlier.log_messages
             solver = LoopySolver(self._graph, self._conditions, BP(), stage, start, self.trust.exact_cost)
             solution, log_z = solver.posterior()
-        self.beliefs = solver.beliefs
+        self.beliefs, self._overrun = solver.beliefs, (1 - share) * left - self._job.seconds_left
         return Knowledge(self._job, solution, log_z, solver.trust)
 
     def _settle(self, known: Knowledge, share: float) -> None:
         """Give BP more time, and more again while that brings its residual down."""
         for _ in range(_BP_ROUNDS):
-            if known.trust.converged or self._job.out_of_time:
+            if known.trust.converged or (1 - share) * self._job.seconds_left <= max(2 * self._overrun, 0.0):
                 return
             later = self._propagate(share)
             known.solution, known.log_z, known.trust = later.solution, later.log_z, later.trust

@@ -133,6 +133,7 @@ class SearchSolver:
             if plan is not None:
                 with job.within(math.inf if job.time_limit is None else 1.5 * seconds, job.report) as stage:
                     self._bound(search, plan, sweeps, stage)
+                search.count(seconds)
         return None
 
     def _bound(self, search: Search, plan: Clusters, sweeps: int, job: Job) -> None:

@@ -85,6 +85,7 @@ class _Division:
         self._parts: list[tuple[Ints, Solver]] = []
         self._wide = np.zeros(graph.size, dtype=np.bool_)
         self._refusals: list[TooWide] = []
+        self._last_part: Part | None = None
 
     def parts(self) -> list[tuple[Ints, Solver]]:
         graph, request = self._graph, self._request
@@ -103,7 +104,10 @@ class _Division:
         return label_components(self._graph)
 
     def _part(self, inside: Bools) -> Part:
-        return restrict(self._graph, self._conditions, inside)
+        """A large component is asked for several times in a row, and takes long to copy."""
+        if self._last_part is None or not np.array_equal(np.flatnonzero(inside), self._last_part.variables):
+            self._last_part = restrict(self._graph, self._conditions, inside)
+        return self._last_part
 
     def _by_component(self, each: Callable[..., float]) -> Floats:
         """Sum a number for each factor over every component."""

@@ -17,7 +17,7 @@ from cavity.junction.sums import add_up
 from cavity.loopy.decode import decode
 from cavity.loopy.engine import Problem, Start
 from cavity.loopy.method import BP
-from cavity.loopy.run import Run, log_z_of_beliefs, run_bp
+from cavity.loopy.run import Run, log_z_of, run_bp
 from cavity.loopy.solution import LoopySolution
 from cavity.loopy.symmetry import find_fixed_point
 from cavity.passing.beliefs import Beliefs
@@ -130,7 +130,7 @@ class LoopySolver:
         return TreeSolver(forest, self._conditions, self._problem.job)
 
     def _log_z(self, run: Run) -> float:
-        return run.log_z if run.converged or not self._method.tol else log_z_of_beliefs(run.beliefs, self._conditions)
+        return log_z_of(run, self._conditions) if self._method.tol else run.log_z
 
 
 def with_sampler(solution: Solution, conditions: Conditions) -> Solution:

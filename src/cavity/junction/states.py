@@ -10,7 +10,7 @@ import numpy as np
 
 from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.contraction import Program
-from cavity._core.errors import Impossible
+from cavity._core.errors import Impossible, TooLargeError
 from cavity._core.jit import kernel
 from cavity._core.job import Job, ranges
 from cavity.junction.machine import Machine
@@ -20,6 +20,7 @@ from cavity.junction.slices import each_solved
 
 # How many random numbers are held at a time.
 _BATCH = 1 << 19
+_HANDING_OVER = 0.2
 
 
 def draw(machine: Machine, domains: Domains, count: int, rng: np.random.Generator) -> Indices:
@@ -47,7 +48,16 @@ def _best_of_slice(count: int, machine: Machine, domains: Domains) -> list[tuple
     if (log_weight := float(machine.upward(domains)[0])) == -math.inf:
         return []
     walk = _Walk(machine, len(machine.scheme.order) - (machine.scheme.maximised or 0))
-    return [(float(log_weight - loss), walk.model_states(domains, row)[0]) for loss, row in walk.in_order(count)]
+    found, job, left = list[tuple[float, Indices]](), machine.job, machine.job.seconds_left
+    for loss, row in walk.in_order(count):
+        # Handing the states over takes a share of the time that finding them did.
+        if found and job.time_limit is not None and job.seconds_left < _HANDING_OVER * (left - job.seconds_left):
+            raise TooLargeError(
+                f"the time limit of {job.time_limit:g} s allows about {len(found)} states, not {count}; "
+                "raise it, or ask for fewer"
+            )
+        found.append((float(log_weight - loss), walk.model_states(domains, row)[0]))
+    return found
 
 
 class _Walk:

@@ -5,11 +5,12 @@ variables are set one by one in breadth-first order, each given those before it.
 every choice, and a choice that leaves some variable no state is undone. Single changes then polish the result.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Indices, Ints
+from cavity._core.arrays import Bools, Floats, Indices, Ints, first_largest
 from cavity._core.errors import Impossible
 from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import ranges
@@ -20,11 +21,15 @@ from cavity.loopy.sequential import SequentialEngine
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.network import Network, Tile, locate, new_scratch, send
 from cavity.plan.adjacency import Adjacency, breadth_first, list_adjacency
+from cavity.plan.graph import FactorGraph
 
 _MAX = Ring("max")
 # Backtracking may take this many times the work of one pass, plus a fixed number of kernel calls.
 _PASSES, _EXTRA_CALLS = 20, 100
 _POLISHING_PASSES = 50
+_SECONDS_PER_SEND, _SECONDS_PER_ENTRY = 1.5e-7, 1.2e-9
+# A pass this short is made even when the time is up.
+_ALWAYS_AFFORDABLE = 0.02
 # A wider factor is looked at afresh only once it has two variables left. Until then a check or clause rules out
 # nothing, and looking every time would cost the square of its arity.
 _WIDE = 32
@@ -50,10 +55,16 @@ class _Search(NamedTuple):
     scores: Floats
 
 
-def decode(problem: Problem, beliefs: Beliefs) -> Indices:
-    """Return a state, of positive weight unless the search ran out of work or time."""
+def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Indices:
+    """Return a state, of positive weight unless the search ran out of work or time.
+
+    Backtracking and polishing each get about `seconds` of predicted work, on top of the first pass.
+    """
+    graph, job = problem.graph, problem.job
+    if job.out_of_time and pass_seconds(graph) > _ALWAYS_AFFORDABLE:
+        return _favourites(graph, beliefs.shares)
     engine = SequentialEngine(_MAX, problem, beliefs.log_messages)
-    graph, layout, network, prior = problem.graph, engine.layout, engine.network, problem.prior.logs
+    layout, network, prior = engine.layout, engine.network, problem.prior.logs
     adjacency, scratch = list_adjacency(layout, network.variables), new_scratch(layout)
     allowed = network.beliefs > -np.inf
     hard = np.array([group.log_levels.min() == -np.inf for group in graph.groups], dtype=np.bool_)
@@ -76,27 +87,39 @@ def decode(problem: Problem, beliefs: Beliefs) -> Indices:
     )
 
     step = CHUNK // min(int(layout.tile_costs.max(initial=1)), CHUNK // 256)
-    calls = _EXTRA_CALLS + _PASSES * (layout.edges + graph.size) // step
+    # With zeros, a choice also sends its factors' messages again.
+    first_pass, passes = (layout.edges + graph.size) / step, seconds / pass_seconds(graph)
+    calls = 1 + (1 + graph.hard) * first_pass + min(_EXTRA_CALLS + _PASSES * first_pass, passes * first_pass)
     outcome = _UNFINISHED
-    for call in range(calls):
+    for _ in range(math.ceil(calls)):
         outcome = _descend(_MAX, network, adjacency, search, prior, step, scratch)
-        problem.job.report("choosing a state", int(search.cursor[_DEPTH]), graph.size)
-        if outcome != _UNFINISHED or (problem.job.out_of_time and (call + 1) * _PASSES > calls - _EXTRA_CALLS):
+        job.report("choosing a state", int(search.cursor[_DEPTH]), graph.size)
+        if outcome != _UNFINISHED or job.out_of_time:
             break
     if outcome == _EXHAUSTED:
         raise Impossible
     # Variables that the search never reached take their best state under the beliefs.
-    for i in search.order[search.cursor[_DEPTH] :].tolist():
-        search.chosen[i] = network.beliefs[graph.offsets[i] : graph.offsets[i + 1]].argmax()
+    unreached = search.order[search.cursor[_DEPTH] :]
+    search.chosen[unreached] = _favourites(graph, network.beliefs)[unreached]
 
     allowed[:], search.left[:] = False, 1
     allowed[graph.offsets[:-1] + search.chosen] = True
     pieces = ranges(graph.size, step * graph.size // max(layout.edges, 1))
-    for _ in range(_POLISHING_PASSES):
-        changed = [_polish(_MAX, network, adjacency, search, prior, *piece, scratch) for piece in pieces]
-        if not any(changed) or problem.job.out_of_time:
+    for _ in range(int(min(_POLISHING_PASSES, passes))):
+        in_time = (piece for piece in pieces if len(pieces) == 1 or not job.out_of_time)
+        if not sum(_polish(_MAX, network, adjacency, search, prior, *piece, scratch) for piece in in_time):
             break
     return search.chosen
+
+
+def pass_seconds(graph: FactorGraph) -> float:
+    """A rough time for one pass, which sends each factor's messages once for each of its variables."""
+    each = (_SECONDS_PER_SEND + _SECONDS_PER_ENTRY * (4 * sum(g.shape) + g.log_levels.shape[1]) for g in graph.groups)
+    return 1e-6 + sum(group.scopes.size * seconds for group, seconds in zip(graph.groups, each, strict=True))
+
+
+def _favourites(graph: FactorGraph, beliefs: Floats) -> Indices:
+    return (first_largest(beliefs, graph.offsets) - graph.offsets[:-1]).astype(np.int32)
 
 
 @inline

@@ -11,6 +11,7 @@ from cavity._core.arrays import Floats, Ints
 from cavity._core.job import Job
 from cavity._core.rings import Ring
 from cavity.conditions import Conditions
+from cavity.factors.mass import expectation
 from cavity.loopy.update import deposit_all, factor_log_z, settle
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.network import FLOOR, RangeLost, build_network, check, new_scratch, normalised
@@ -47,8 +48,14 @@ class Engine(Protocol):
 
     def beliefs(self) -> Beliefs: ...
 
-    def finish(self) -> tuple[Beliefs, float]:
-        """Return the beliefs, and the Bethe free entropy from the messages."""
+    def finish(self, *, at_rest: bool) -> tuple[Beliefs, float]:
+        """Return the beliefs and the Bethe free entropy: from the messages if they are `at_rest`, else from beliefs."""
+
+
+def variable_terms(beliefs: Beliefs, prior: Tempered) -> float:
+    """Σ_i [⟨ln prior_i⟩ + (1 - d_i) H(μ_i)], the variables' part of the Bethe free entropy in beliefs."""
+    overcount = np.repeat(beliefs.graph.degrees - 1.0, beliefs.graph.cardinalities)
+    return float(expectation(beliefs.marginals, prior.logs + overcount * np.maximum(beliefs.log_marginals, -1e3)))
 
 
 class MessageStore:
@@ -76,19 +83,19 @@ class MessageStore:
     def beliefs(self) -> Beliefs:
         return self._beliefs(normalised(self.ring, self.network.beliefs, self.network.offsets)[0])
 
-    def finish(self) -> tuple[Beliefs, float]:
+    def finish(self, *, at_rest: bool) -> tuple[Beliefs, float]:
         # With b_i scaled to peak at 1: ln Z = Σ_a ln Z_a + Σ_i [ln max b_i + (1 - d_i) ln Σ b_i].
         ring, network = self.ring, self.network
         shares, tops, totals = normalised(ring, network.beliefs, network.offsets)
         log_tops = ring.to_logs(tops)
         overcount = (self.problem.graph.degrees - 1) * (ring.to_logs(totals) - log_tops)
-        terms = [self.log_scale, log_tops.sum(), -overcount.sum()]
+        beliefs, plain = self._beliefs(shares), Ring("linear", ring.width)
+        own = [log_tops.sum(), -overcount.sum()] if at_rest else [variable_terms(beliefs, self.problem.prior)]
         measured = self.problem.job.map(
-            lambda chunk: factor_log_z(ring, network, *chunk, new_scratch(self.layout)), self.chunks
+            lambda chunk: factor_log_z(ring, plain, network, *chunk, at_rest, new_scratch(self.layout)), self.chunks
         )
         check(max((status for status, _ in measured), default=0), ring, network)
-        log_z = math.fsum(terms + [term for _, term in measured])
-        return self._beliefs(shares), log_z
+        return beliefs, math.fsum([self.log_scale, *own, *(term for _, term in measured)])
 
     def rebuild_beliefs(self) -> None:
         for chunk in self.chunks:

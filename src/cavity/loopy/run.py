@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from cavity._core.arrays import Floats
 from cavity._core.rings import SIMD_WIDTH, Arithmetic, Ring
 from cavity.conditions import Conditions
@@ -16,9 +18,13 @@ from cavity.loopy.spins import SpinEngine, is_ising
 from cavity.passing.beliefs import Beliefs, mean_energy
 from cavity.passing.network import RangeLost
 
+_DIVERGED = -1e5
+
 
 @dataclass(frozen=True)
 class Run:
+    """Far from a fixed point, `log_z` is the Bethe free entropy of the beliefs, since that of messages is unbounded."""
+
     beliefs: Beliefs
     log_z: float
     converged: bool
@@ -36,8 +42,11 @@ def run_bp(problem: Problem, method: BP, rule: Literal["sum", "max"], start: Sta
     return _run("log", problem, method, start)
 
 
-def log_z_of_beliefs(beliefs: Beliefs, conditions: Conditions) -> float:
-    """H - βU + the mean log likelihood. Far from a fixed point this stays sane, while the form in messages does not."""
+def log_z_of(run: Run, conditions: Conditions) -> float:
+    """The run's own, unless its messages have diverged so far that only H - βU + the mean log likelihood has digits."""
+    beliefs, logs = run.beliefs, run.beliefs.messages
+    if run.converged or beliefs.ring.linear or logs.min(initial=0.0, where=logs > -np.inf) > _DIVERGED:
+        return run.log_z
     energy, entropy = beliefs.energy_and_entropy
     return entropy - conditions.beta * energy - mean_energy(beliefs.graph, conditions.likelihoods, beliefs.marginals)
 
@@ -55,7 +64,11 @@ def _run(arithmetic: Arithmetic, problem: Problem, method: BP, start: Start | No
             resume = start if stage.swings else engine.beliefs().log_messages
             del engine
             engine = _engine(arithmetic, course.stage.schedule, problem, resume)
-    return Run(*engine.finish(), course.converged, course.residuals)
+    return Run(
+        *engine.finish(at_rest=course.converged or not method.tol or arithmetic == "max"),
+        course.converged,
+        course.residuals,
+    )
 
 
 def _engine(arithmetic: Arithmetic, schedule: Schedule, problem: Problem, start: Start | None) -> Engine:

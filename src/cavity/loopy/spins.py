@@ -13,6 +13,7 @@ from cavity._core.lanes import (
     Lanes,
     any_lane,
     damp,
+    exponential,
     first_lanes,
     infinity,
     is_linear,
@@ -29,8 +30,9 @@ from cavity._core.lanes import (
 )
 from cavity._core.rings import Ring
 from cavity.factors.block import EVEN_ODD
-from cavity.loopy.engine import CHUNK, Problem, Start
+from cavity.loopy.engine import CHUNK, Problem, Start, variable_terms
 from cavity.loopy.ownership import Ownership
+from cavity.loopy.update import finite_log, lane_sum
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.network import RangeLost
 from cavity.plan.graph import FactorGraph
@@ -114,7 +116,7 @@ class SpinEngine:
                 shares[start:stop, 0], shares[start:stop, 1] = -np.logaddexp(0, odds), -np.logaddexp(0, -odds)
         return Beliefs(self._layout, self.ring, self.problem.beta, self._messages, shares.reshape(-1))
 
-    def finish(self) -> tuple[Beliefs, float]:
+    def finish(self, *, at_rest: bool) -> tuple[Beliefs, float]:
         # Scale every message and belief to 1 at the spin's likelier state x. Then
         # ln Z = Σ_a ln Z_a + Σ_i [ln prior_i(x) + (d_i - 1) ln μ_i(x)].
         ring, beliefs, graph = self.ring, self.beliefs(), self.problem.graph
@@ -124,7 +126,10 @@ class SpinEngine:
             for group, first in zip(graph.groups, self._layout.groups["first_tile"].tolist(), strict=True)
             for start, stop in ranges(len(group), CHUNK // 4)
         ]
-        terms = self.problem.job.map(lambda piece: _bond_log_z(ring, piece[0], piece[1], *arrays), pieces)
+        plain = Ring("linear", ring.width)
+        terms = self.problem.job.map(lambda piece: _bond_log_z(ring, plain, *piece, at_rest, *arrays), pieces)
+        if not at_rest:
+            return beliefs, math.fsum([self._log_scale, *terms, variable_terms(beliefs, self.problem.prior)])
         for start, stop in self._ownership.buckets:
             likelier = 2 * np.arange(start, stop) + (self._odds[start:stop] > ring.one)
             overcount = (graph.degrees[start:stop] - 1) * ring.to_logs(beliefs.shares[likelier])
@@ -196,14 +201,30 @@ def _cavity(ring: Ring, odds: Lanes, message: Lanes) -> tuple[Lanes, Lanes]:
 
 @kernel
 def _bond_log_z(
-    ring: Ring, tile: int, count: int, variables: Indices, weights: Floats, messages: Floats, odds: Floats
+    ring: Ring,
+    plain: Ring,
+    tile: int,
+    count: int,
+    at_rest: bool,
+    variables: Indices,
+    weights: Floats,
+    messages: Floats,
+    odds: Floats,
 ) -> float:
+    """What `factor_log_z` is to factors of any kind."""
     message, total = strip(ring, messages), 0.0
     for left in range(count, 0, -width(ring)):
         i, j = places(ring, variables, 2 * tile, None), places(ring, variables, 2 * tile + 1, None)
         up_i, down_i = _cavity(ring, gather(ring, odds, i, 0), message[2 * tile])
         up_j, down_j = _cavity(ring, gather(ring, odds, j, 0), message[2 * tile + 1])
-        weight = up_i * up_j + down_i * down_j + strip(ring, weights)[tile] * (up_i * down_j + down_i * up_j)
+        bond = strip(ring, weights)[tile]
+        weight = up_i * up_j + down_i * down_j + bond * (up_i * down_j + down_i * up_j)
         total += sum_of_logs(where(first_lanes(ring, left), weight, one(ring)))
+        for _ in range(0 if at_rest else 2):
+            up = exponential(plain, up_i * (up_j + bond * down_j) / weight)
+            down = exponential(plain, down_i * (down_j + bond * up_j) / weight)
+            means = up * finite_log(ring, plain, up_i) + down * finite_log(ring, plain, down_i)
+            total -= lane_sum(plain, means / (up + down), left)
+            up_i, down_i, up_j, down_j = up_j, down_j, up_i, down_i
         tile += 1
     return total

@@ -9,17 +9,22 @@ from cavity._core.lanes import (
     Lanes,
     any_lane,
     damp,
+    exponential,
     first_lanes,
     infinity,
     is_linear,
+    lane,
     larger,
+    logarithm,
     one,
+    recast,
     rounding,
     shrinker,
     smaller,
     spread,
     sum_of_logs,
     where,
+    width,
     zero,
 )
 from cavity._core.rings import Ring
@@ -113,9 +118,29 @@ def settle(linear: bool, products: Floats, beliefs: Floats, prior: Floats) -> in
     return RANGE_LOST if linear and lost else FINE
 
 
+@inline
+def finite_log(ring: Ring, plain: Ring, weight: Lanes) -> Lanes:
+    """ln of weights as plain numbers, with 0 for a zero, which always meets a probability of zero."""
+    positive = where(weight > zero(ring), weight, one(ring))
+    return logarithm(plain, positive, 1.0, 0.0) if is_linear(ring) else recast(plain, positive)
+
+
+@inline
+def lane_sum(plain: Ring, values: Lanes, count: int) -> float:
+    total = 0.0
+    for n in range(min(count, width(plain))):
+        total += lane(values, n)
+    return total
+
+
 @kernel
-def factor_log_z(ring: Ring, network: Network, start: int, stop: int, scratch: Floats) -> tuple[int, float]:
-    """Σ_a ln Σ ψ_a Π_i (b_i / ν̂_{a→i}), with each belief b_i scaled to peak at 1."""
+def factor_log_z(
+    ring: Ring, plain: Ring, network: Network, start: int, stop: int, at_rest: bool, scratch: Floats
+) -> tuple[int, float]:
+    """Σ_a ln Z_a, with Z_a = Σ ψ_a Π_i ν_{i→a} and ν_{i→a} = b_i / ν̂_{a→i} for a belief b_i that peaks at 1.
+
+    If the messages are not `at_rest`, Σ_a [H(μ_a) + ⟨ln ψ_a⟩] instead, which is ln Z_a - Σ_i ⟨ln ν_{i→a}⟩.
+    """
     total = 0.0
     for number in range(start, stop):
         tile = locate(ring, network, number, scratch)
@@ -131,5 +156,12 @@ def factor_log_z(ring: Ring, network: Network, start: int, stop: int, scratch: F
             return IMPOSSIBLE, 0.0
         total += sum_of_logs(weight)
         for j in range(tile.arity):
-            total -= sum_of_logs(where(real, tile.shrinks[j] * tile.tops[j], one(ring)))
+            if at_rest:
+                total -= sum_of_logs(where(real, tile.shrinks[j] * tile.tops[j], one(ring)))
+                continue
+            (first, q), shares, means = slot_range(ring, network.slots, tile, j), zero(plain), zero(plain)
+            for s in range(first, first + q):
+                share = exponential(plain, tile.cavities[s] * tile.out[s] / weight)
+                shares, means = shares + share, means + share * finite_log(ring, plain, tile.cavities[s])
+            total -= lane_sum(plain, means / shares, tile.factors_left)
     return FINE, total

@@ -1,6 +1,7 @@
 """Connected components, and the graph and conditions on some of the variables."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -38,8 +39,9 @@ def restrict(graph: FactorGraph, conditions: Conditions, inside: Bools) -> Part:
     numbers = np.cumsum(inside, dtype=np.int32) - 1
 
     def within(block: Block) -> Block:
-        kept = block.take(rows_inside(block, inside))
-        return kept.unchecked(numbers[kept.scopes], kept.shape, kept.log_levels)
+        rows = rows_inside(block, inside)
+        kept = block if len(rows) == len(block) else block.take(rows)
+        return kept.unchecked(np.take(numbers, kept.scopes), kept.shape, kept.log_levels)
 
     seen = inside[conditions.observed]
     return Part(
@@ -57,8 +59,7 @@ def restrict(graph: FactorGraph, conditions: Conditions, inside: Bools) -> Part:
 def rows_inside(block: Block, inside: Bools) -> Ints:
     if not block.arity:
         return np.arange(len(block) * bool(inside[0]))
-    rows = np.flatnonzero(inside[block.scopes[:, 0]])
-    return np.asarray(rows[inside[block.scopes[rows]].all(axis=1)])
+    return np.flatnonzero(reduce(np.logical_and, np.take(inside, block.scopes).T))
 
 
 @kernel

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from cavity._core.arrays import Indices
-from cavity.loopy.decode import decode
+from cavity.loopy.decode import decode, pass_seconds
 from cavity.loopy.engine import Problem, Start
 from cavity.loopy.method import BP
 from cavity.loopy.run import Run, run_bp
+from cavity.plan.graph import FactorGraph
 
 # The share of each variable's log belief that is added to its prior, round by round.
 _FEEDBACK = (0.1, 0.3, 0.6)
@@ -18,11 +19,10 @@ _SECONDS_PER_ENTRY = 2e-9
 
 def reinforce(problem: Problem, start: Start | None, seconds: float) -> tuple[Run, list[Indices]]:
     """Return the plain run that comes first, and the states decoded before and after the feedback."""
-    entries = sum(len(group) * (sum(group.shape) + group.log_levels.shape[1]) for group in problem.graph.groups)
-    sweeps = int(np.clip(seconds / (1 + len(_FEEDBACK)) / (_SECONDS_PER_ENTRY * entries + 1e-5), *_SWEEPS))
+    sweeps = int(np.clip(seconds / (1 + len(_FEEDBACK)) / _sweep_seconds(problem.graph), *_SWEEPS))
     method = BP(damping=0.5, tol=1e-6, max_sweeps=sweeps)
     plain = run = run_bp(problem, method, "max", start)
-    states = [_decoded(problem, plain, seconds / 2)]
+    states = [decode(problem, plain.beliefs, seconds / 2)]
     if plain.converged or sweeps == _SWEEPS[0]:
         return plain, states
     for feedback in _FEEDBACK:
@@ -32,10 +32,16 @@ def reinforce(problem: Problem, start: Start | None, seconds: float) -> tuple[Ru
         widened = prior.total_range - float(push.sum(where=push > -np.inf))
         pushed = replace(problem, prior=replace(prior, logs=prior.logs + push, total_range=widened))
         run = run_bp(pushed, method, "max", run.beliefs.log_messages)
-    return plain, [*states, _decoded(pushed, run, seconds / 2)]
+    return plain, [*states, decode(pushed, run.beliefs, seconds / 2)]
 
 
-def _decoded(problem: Problem, run: Run, seconds: float) -> Indices:
-    """Backtracking can thrash on random constraints, so under a time limit it only gets its share."""
-    job = problem.job
-    return decode(problem if job.time_limit is None else replace(problem, job=job.within(seconds)), run.beliefs)
+def least_seconds(graph: FactorGraph) -> float:
+    """A rough time for the first state, however few seconds it is given. Setting up takes as long as some sweeps."""
+    return (_SWEEPS[0] + 4) * _sweep_seconds(graph) + (1 + graph.hard) * pass_seconds(graph)
+
+
+def _sweep_seconds(graph: FactorGraph) -> float:
+    entries = sum(
+        len(group) * (sum(group.shape) + group.log_levels.shape[1] / (1 + 3 * group.shared)) for group in graph.groups
+    )
+    return _SECONDS_PER_ENTRY * entries + 1e-5

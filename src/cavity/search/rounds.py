@@ -12,7 +12,7 @@ from cavity.loopy.engine import Problem, Start
 from cavity.search.annealing import Annealer
 from cavity.search.clock import Clock
 from cavity.search.landscape import Landscape, absorb, loss, survey
-from cavity.search.reinforcement import reinforce
+from cavity.search.reinforcement import least_seconds, reinforce
 from cavity.search.repair import repair
 from cavity.search.replicas import REPLICAS, replicas_of
 from cavity.search.spins import is_spin_glass, renormalise
@@ -42,7 +42,17 @@ class Search:
         self._rounding = 0.0
         self._default_seconds = float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS))
         self.run, (self.best, *others) = reinforce(problem, start, _MAX_PRODUCT_SHARE * self.seconds_left)
+        self.count(
+            min(
+                2 * _MAX_PRODUCT_SHARE * self._default_seconds + least_seconds(problem.graph),
+                0.8 * self._default_seconds,
+            )
+        )
         self.learn(math.inf, others)
+
+    def count(self, seconds: float) -> None:
+        """Note some predicted work. Without a time limit, all stages share one allowance of it."""
+        self._default_seconds = max(self._default_seconds - seconds, 0.0)
 
     @property
     def seconds_left(self) -> float:
@@ -73,6 +83,7 @@ class Search:
         """If the best state breaks a hard constraint, look for one that does not."""
         if (clock := self._clock(share)).total and self.log_weight == -math.inf:
             repair(self._land, self.best, self._rng, clock, clock.total, lambda: True)
+            self.count(clock.now)
 
     def _clock(self, share: float) -> Clock:
         return Clock(share * self.seconds_left, real=self._job.time_limit is not None)
@@ -92,6 +103,7 @@ class Search:
             job.map(_Chain.run, chains)
         finally:
             stop.set()
+            self.count(clock.total)
             self.learn(math.inf, [chain.best.copy() for chain in chains])
 
 

@@ -147,7 +147,7 @@ HEADER = b'{"format": "cavity checkpoint", "version": 1, "seed": 1, "settings": 
         (b"my thesis", "not a cavity checkpoint"),
         (b'{"seed": 1}\n', "not a cavity checkpoint"),
         (b"\x80\x04\xff\n", "not a cavity checkpoint"),
-        (HEADER.replace(b'"version": 1', b'"version": 2'), "has version 2"),
+        (HEADER.replace(b'"version": 1', b'"version": 3'), "has version 3"),
         (HEADER.replace(b'"seed": 1', b'"seed": "1"'), "header is damaged"),
         (HEADER + b"[0, 0.\n[1, 0]\n", "line 2: this record is damaged"),
     ],

@@ -32,6 +32,7 @@ def average(
     workers: s.Workers = None,
     scheduler: s.Scheduler = None,
     checkpoint: s.Checkpoint = None,
+    recheck: s.Recheck = None,
     form: o.PlainFormatOption = o.PlainFormat.TABLE,
     output: o.Output = None,
     plot: o.Plot = None,
@@ -40,7 +41,8 @@ def average(
     where = s.scale_arguments(workers, scheduler, checkpoint, output, plot)
     try:
         with printing_to_stderr(), progress_bar() as progress:
-            result = cv.disorder_average(load_function(target), instances, rng=seed, progress=progress, **where)
+            function = load_function(target)
+            result = cv.disorder_average(function, instances, rng=seed, recheck=recheck, progress=progress, **where)
     except cv.TaskError as error:
         kept = f"; the finished instances are in {checkpoint}" if checkpoint and error.finished else ""
         fail(f"{' '.join(str(error).split())}{kept}")

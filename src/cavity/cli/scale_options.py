@@ -20,6 +20,15 @@ Checkpoint = Annotated[
     Path | None,
     Option(metavar="FILE", help="Save finished work here, and resume from it.", rich_help_panel=_PANEL),
 ]
+Recheck = Annotated[
+    int | None,
+    Option(
+        min=0,
+        metavar="N",
+        help="After a harmless edit: accept the checkpoint if N of its instances come out the same again.",
+        rich_help_panel=_PANEL,
+    ),
+]
 
 
 def scale_arguments(

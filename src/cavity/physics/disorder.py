@@ -11,10 +11,10 @@ from cavity._core.arrays import Floats, Ints, Seed, whole_number
 from cavity._core.errors import TaskError
 from cavity._core.job import Job, Progress
 from cavity._core.notebook import html_table
-from cavity._core.resources import usable_cores
 from cavity.io.files import FilePath
-from cavity.physics.measurement import VALUE, Layout, measure
-from cavity.scale.run import ExecutorLike, Run
+from cavity.physics.measurement import VALUE, Layout, measure, outcomes
+from cavity.scale.provenance import Provenance
+from cavity.scale.run import ExecutorLike, Run, default_processes
 from cavity.scale.seeds import task_seed
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def disorder_average(
     workers: int | None = None,
     executor: ExecutorLike = None,
     checkpoint: FilePath | None = None,
+    recheck: int | None = None,
     progress: Progress | None = None,
 ) -> "DisorderAverage":
     """Average `function(rng)` over `instances` generators, each made from a seed of its own.
@@ -41,6 +42,9 @@ def disorder_average(
     a Dask scheduler. The numbers are the same either way. Finished instances are added to the file `checkpoint`,
     and a later call resumes from it. An instance that fails raises a `TaskError` with its seed.
 
+    A checkpoint is refused if the function, or anything that it uses, has changed, unless all of its instances can
+    be reproduced in a few seconds. After a harmless edit, `recheck=n` accepts it once n of them have been.
+
     >>> average = disorder_average(lambda rng: rng.normal() ** 2, 1000, rng=0, workers=1)
     >>> abs(average.mean - 1) < 3 * average.error
     True
@@ -48,8 +52,11 @@ def disorder_average(
     if not callable(function):
         raise TypeError(f"function must be a function of a NumPy generator, not {function!r}")
     instances, job = whole_number(instances, "instances", least=1), Job(progress=progress)
+    if recheck is not None and checkpoint is None:
+        raise ValueError("recheck must come with a checkpoint, whose instances it computes again")
+    provenance = None if checkpoint is None else Provenance(function, recheck, outcomes, job.report)
     if workers is None and executor is None:
-        workers = min(usable_cores(), instances)
+        workers = min(default_processes(), instances)
     layout, measured = Layout(), list[dict[str, Floats]]()
     with Run(
         partial(measure, function),
@@ -58,6 +65,7 @@ def disorder_average(
         executor=executor,
         checkpoint=checkpoint,
         settings={"job": "disorder average"},
+        provenance=provenance,
         noun="instance",
     ) as run:
         job.report("instances", 0, instances)

@@ -29,6 +29,14 @@ def measure(function: Callable[[np.random.Generator], Any], _number: int, seed: 
     return {"kind": "array", "values": {VALUE: _plain(answer, "the result")}}
 
 
+def outcomes(measurement: dict[str, Any]) -> Floats:
+    """The numbers that tell one instance from another. All of a curve follows from its ln Z, summed over β here."""
+    values = measurement["values"]
+    if measurement["kind"] == "curve":
+        return np.atleast_1d(np.sum(values["log_z"], dtype=float))
+    return np.concatenate([values[name] for name in sorted(values)], axis=None, dtype=float)
+
+
 @dataclass
 class Layout:
     """The kind, βs and shapes of the first measurement, which all others must share."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from cavity._core.resources import as_worker
+from cavity._core.resources import Share, as_worker
 from cavity.scale.seeds import task_seed
 
 # A function of a task's number and its seed.
@@ -26,9 +26,10 @@ _remembering = threading.Lock()
 
 @dataclass
 class Failure:
-    """Stands for the value of a task that raised."""
+    """Stands for the value of a task that raised, or that was kept from running by an `outage` of the workers."""
 
     error: BaseException
+    outage: str | None = None
 
     def __str__(self) -> str:
         return f"{type(self.error).__name__}: {self.error}".removesuffix(": ")
@@ -38,7 +39,7 @@ class Failure:
         pickled = b""
         with suppress(Exception):
             pickled = cloudpickle.dumps(self.error)
-        return _rebuild_failure, (pickled, str(self), "".join(traceback.format_exception(self.error)))
+        return _rebuild_failure, (pickled, str(self), "".join(traceback.format_exception(self.error)), self.outage)
 
 
 @dataclass
@@ -86,17 +87,18 @@ class Batch:
     seed: int
     numbers: list[int]
     seconds: float
+    share: Share
 
 
 def run_batch(batch: Batch) -> Reply:
     try:
         task = batch.task.open() if isinstance(batch.task, Parcel) else batch.task
     except Exception as error:
-        return Reply([Failure(error)])
+        return Reply([Failure(error, "a worker cannot load the function; install the modules that it uses there")])
     if task is None:
         return Reply([])
     values, start = [], time.perf_counter()
-    with as_worker():
+    with as_worker(batch.share):
         for number in batch.numbers:
             try:
                 values.append(task(number, task_seed(batch.seed, number)))
@@ -108,10 +110,10 @@ def run_batch(batch: Batch) -> Reply:
     return Reply(values, time.perf_counter() - start)
 
 
-def _rebuild_failure(pickled: bytes, summary: str, trace: str) -> Failure:
+def _rebuild_failure(pickled: bytes, summary: str, trace: str, outage: str | None) -> Failure:
     try:
         error = pickle.loads(pickled)
     except Exception:
         error = RuntimeError(summary)
     error.add_note(f"On the worker:\n{trace.rstrip()}")
-    return Failure(error)
+    return Failure(error, outage)

@@ -1,4 +1,7 @@
-"""A file of finished tasks: a header, then a line of JSON for each."""
+"""A file of finished tasks: a header, then a line of JSON for each.
+
+The header may identify the function that computed them, and a later line of the form {"function": ...} replaces that.
+"""
 
 import errno
 import json
@@ -13,9 +16,11 @@ from typing import Any
 from cavity._core.errors import FormatError
 from cavity.io.files import FilePath
 
-_FORMAT, _VERSION = "cavity checkpoint", 1
-_LONGEST_HEADER = 1 << 20
-_ADVICE = "name another file, or delete this one to start again"
+_FORMAT, _VERSION = "cavity checkpoint", 2
+# Version 1 is the same, but never identifies its function.
+_READABLE = (1, 2)
+_LONGEST_HEADER = 1 << 26
+ADVICE = "name another file, or delete this one to start again"
 
 
 class Checkpoint:
@@ -29,6 +34,7 @@ class Checkpoint:
             raise FormatError(self.path, None, "a checkpoint must be an ordinary file")
         self.seed: int | None = None
         self.saved: dict[int, Any] = {}
+        self.function: Any = None
         self._torn_from: int | None = None
         self._file = Path(path).open("a+b")  # noqa: SIM115
         try:
@@ -43,22 +49,22 @@ class Checkpoint:
 
     def require_seed(self, seed: int) -> None:
         if self.seed not in (None, seed):
-            raise ValueError(f"the checkpoint {self.path} was made with seed {self.seed}, not {seed}; {_ADVICE}")
+            raise ValueError(f"the checkpoint {self.path} was made with seed {self.seed}, not {seed}; {ADVICE}")
 
-    def require_same(self, number: int, value: Any, name: str) -> None:
-        """Refuse a file whose value for a task is not the one just computed."""
-        if number in self.saved and not _agree(self.saved[number], json.loads(json.dumps(value))):
-            raise ValueError(
-                f"the checkpoint {self.path} holds another result for {name} than it gives now: the function or its "
-                f"parameters have changed, or it depends on more than its seed; {_ADVICE}"
-            )
+    def agrees(self, number: int, value: Any) -> bool:
+        """False if the file has another value for a task than the one just computed."""
+        return number not in self.saved or _agree(self.saved[number], json.loads(json.dumps(value)))
+
+    def identify(self, function: Any) -> None:
+        """Record what computed the values, and computes the next ones."""
+        if self.seed is not None and function != self.function:
+            self._append([{"function": function}])
+        self.function = function
 
     def save(self, seed: int, values: Mapping[int, Any]) -> None:
-        if self._torn_from is not None:
-            self._file.truncate(self._torn_from)
-            self._torn_from = None
         if self.seed is None:
-            self._append([{"format": _FORMAT, "version": _VERSION, "seed": seed, "settings": self._settings}])
+            header = {"format": _FORMAT, "version": _VERSION, "seed": seed, "settings": self._settings}
+            self._append([header if self.function is None else header | {"function": self.function}])
             self.seed = seed
         self._append([[number, value] for number, value in values.items()])
 
@@ -66,6 +72,9 @@ class Checkpoint:
         self._file.close()
 
     def _append(self, lines: list[Any]) -> None:
+        if self._torn_from is not None:
+            self._file.truncate(self._torn_from)
+            self._torn_from = None
         self._file.write("".join(json.dumps(line) + "\n" for line in lines).encode())
         self._file.flush()
 
@@ -84,16 +93,17 @@ class Checkpoint:
         header = _parse(line)
         if not isinstance(header, dict) or header.get("format") != _FORMAT:
             raise FormatError(self.path, None, "this is not a cavity checkpoint, and is left as it is; name a new file")
-        if (version := header.get("version")) != _VERSION:
-            raise FormatError(self.path, 1, f"the checkpoint has version {version!r}, but this cavity reads {_VERSION}")
+        if (version := header.get("version")) not in _READABLE:
+            raise FormatError(self.path, 1, f"the checkpoint has version {version!r}; upgrade cavity to read it")
         match header:
             case {"seed": int(seed), "settings": dict(settings)} if seed >= 0 and line.endswith(b"\n"):
-                self.seed = seed
+                self.seed, self.function = seed, header.get("function")
             case _:
                 raise FormatError(self.path, 1, "the checkpoint's header is damaged")
         for name in self._settings | settings:
             if (theirs := settings.get(name)) != (ours := self._settings.get(name)):
-                raise ValueError(f"the checkpoint {self.path} was made with {name} {theirs!r}, not {ours!r}; {_ADVICE}")
+                made = f"without {name} {ours!r}" if theirs is None else f"with {name} {theirs!r}, not {ours!r}"
+                raise ValueError(f"the checkpoint {self.path} was made {made}; {ADVICE}")
 
     def _read_records(self) -> None:
         for place, line in enumerate(self._file, start=2):
@@ -103,7 +113,9 @@ class Checkpoint:
             match _parse(line):
                 case [int(number), value] if number >= 0:
                     self.saved[number] = value
-                case _:
+                case {"function": function}:
+                    self.function = function
+                case _ if line.strip():
                     raise FormatError(self.path, place, "this record is damaged; delete the line to compute it again")
 
 

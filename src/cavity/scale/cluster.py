@@ -1,13 +1,17 @@
 """Workers of a Dask cluster."""
 
 import asyncio
+import pickle
 import time
 import warnings
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from cavity._core.errors import CavityError
+from cavity._core.resources import Share
 from cavity.scale.batch import Batch, Reply, run_batch
 from cavity.scale.workers import Workers
 
@@ -23,6 +27,7 @@ class OnCluster(Workers):
     share_memory = False
 
     def __init__(self, target: Any, slots: int | None) -> None:
+        super().__init__(Share())
         self._owned = isinstance(target, str)
         self._target = _connect(target) if self._owned else target
         self._limit, self._threads, self._recount_at = slots, 1, 0.0
@@ -31,26 +36,69 @@ class OnCluster(Workers):
     def slots(self) -> int:
         # Workers come and go while a run lasts.
         if time.monotonic() >= self._recount_at and _client_of(self._target).status == "running":
-            with suppress(OSError):
+            with _unless_disconnected():
                 self._threads = max(1, sum(_client_of(self._target).nthreads().values()))
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
             self.batch_seconds = max(0.1, 2 * _HANDLING_SECONDS * self._threads)
         return self._limit or 2 * self._threads
 
+    @property
+    def memory(self) -> float:
+        client, workers = _client_of(self._target), []
+        with _unless_disconnected():
+            workers = client.sync(client.scheduler.identity)["workers"].values()
+        rooms = [
+            max(worker["memory_limit"] - worker["metrics"].get("memory", 0), 0) / worker["nthreads"]
+            for worker in workers
+            if worker["memory_limit"]
+        ]
+        return float(min(rooms)) if rooms else super().memory
+
     def submit(self, batch: Batch) -> Future[Reply]:
         with warnings.catch_warnings():
             # Dask's advice is to scatter, but scattered data is lost with the worker that holds it.
             warnings.filterwarnings("ignore", "Sending large graph")
-            future: Future[Reply] = self._target.submit(run_batch, batch, pure=False)
+            future: Future[Reply] = self._target.submit(pickle.loads, pickle.dumps(_Sealed(batch)), pure=False)
         return future
+
+    def outage(self, error: BaseException | None) -> str | None:
+        status = _client_of(self._target).status
+        # A client that is connecting again may yet succeed, but it has cancelled what it was waiting for.
+        if status in ("closing", "closed") or (error is not None and status != "running"):
+            return "the Dask client was closed, or lost its scheduler"
+        if isinstance(error, CancelledError):
+            return "Dask cancelled its tasks, as when the client is closed or the cluster restarted"
+        # What a task raises comes back inside a reply, so this is from opening the batch.
+        if isinstance(error, ImportError | AttributeError):
+            return "a Dask worker cannot load cavity; install the same version on every worker"
+        return None
+
+    def abandon(self, futures: Iterable[Future[Reply]]) -> None:
+        with _unless_disconnected():
+            super().abandon(futures)
 
     def close(self) -> None:
         if self._owned:
             self._target.close()
 
 
+@dataclass
+class _Sealed:
+    """Unpickles as the batch's reply. A scheduler opens every task that it is sent, but needs no cavity for bytes."""
+
+    batch: Batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return run_batch, (self.batch,)
+
+
 def is_cluster(executor: object) -> bool:
     return isinstance(executor, str) or all(hasattr(_client_of(executor), name) for name in ("nthreads", "submit"))
+
+
+def _unless_disconnected() -> suppress:
+    """A closing client raises errors of many kinds, plain `Exception` among them. The next batch names the cause."""
+    return suppress(Exception)
 
 
 def _client_of(executor: Any) -> Any:

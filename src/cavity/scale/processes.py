@@ -1,5 +1,6 @@
 """Workers that are processes on this machine."""
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -18,6 +19,7 @@ import cloudpickle
 import loky
 import psutil
 
+from cavity._core.resources import share_among
 from cavity.scale.batch import Batch, Reply, run_batch
 from cavity.scale.workers import Workers
 
@@ -63,6 +65,7 @@ class LocalProcesses(Workers):
     batch_seconds = 0.05
 
     def __init__(self, count: int) -> None:
+        super().__init__(share_among(count))
         self._count, self._abandoned = count, list[Future[Reply]]()
         self._pool = _take_pool(count)
 
@@ -71,6 +74,8 @@ class LocalProcesses(Workers):
         return 2 * self._count
 
     def submit(self, batch: Batch) -> Future[Reply]:
+        if multiprocessing.current_process().daemon:
+            raise RuntimeError("this is a daemon process, which may not start others; use workers=1 here")
         future: Future[Reply]
         try:
             future = self._pool.executor.submit(_Mail.of, batch)

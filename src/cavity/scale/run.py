@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from cavity._core.arrays import Seed, whole_number
 from cavity._core.errors import FormatError, TaskError
-from cavity._core.resources import usable_cores
+from cavity._core.resources import share_among, usable_cores
 from cavity.io.files import FilePath
 from cavity.scale.batch import Failure, Parcel, Task
-from cavity.scale.checkpoint import Checkpoint
-from cavity.scale.cluster import OnCluster, is_cluster
+from cavity.scale.checkpoint import ADVICE, Checkpoint
 from cavity.scale.dispatch import Dispatch
 from cavity.scale.seeds import run_seed, task_seed
 from cavity.scale.workers import LocalThreads, OnExecutor, Workers
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from cavity.scale.provenance import Provenance
 
 ExecutorLike: TypeAlias = "Executor | Client | str | None"
 
@@ -35,7 +36,7 @@ class Run:
     how many of its workers are in use at once.
 
     With a `checkpoint`, tasks must return what JSON can hold, and a file made with other `settings` is refused.
-    `noun` is what messages call a task.
+    So is one that `provenance` cannot trace to this function. `noun` is what messages call a task.
     """
 
     def __init__(
@@ -48,9 +49,10 @@ class Run:
         use_threads: bool = False,
         checkpoint: FilePath | None = None,
         settings: Mapping[str, Any] | None = None,
+        provenance: "Provenance | None" = None,
         noun: str = "task",
     ) -> None:
-        self.seed, self._noun = run_seed(rng), noun
+        self.seed, self._noun, self._provenance = run_seed(rng), noun, provenance
         self._checkpoint: Checkpoint | None = None
         with ExitStack() as stack:
             self._workers = stack.enter_context(closing(choose_workers(workers, executor, use_threads)))
@@ -60,6 +62,8 @@ class Run:
                 if rng is None and self._checkpoint.seed is not None:
                     self.seed = self._checkpoint.seed
                 self._checkpoint.require_seed(self.seed)
+                if provenance is not None:
+                    stack.callback(provenance.note_changes, self._checkpoint)
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -74,7 +78,8 @@ class Run:
         """Yield `read(value)` for each task from `start` on, in order, up to one that fails with a `TaskError`.
 
         `read` runs in the caller's thread, and sees task `start` first. If it raises, the task has failed and is not
-        saved. Task `start` is computed even if it is saved, to show that the checkpoint belongs to this function.
+        saved. Task `start` is computed even if it is saved, to show that the checkpoint belongs to this function,
+        unless the provenance has settled that.
         Several series of tasks can share a run, one after another, by starting far apart.
         """
         stream = self._stream(start, stop, read)
@@ -86,15 +91,24 @@ class Run:
             return itertools.count(start) if stop is None else range(start, stop)
 
         saved = self._checkpoint.saved if self._checkpoint else {}
-        wanted = (number for number in numbers() if number == start or number not in saved)
+        settled = False
+        if self._checkpoint and self._provenance:
+            settled = self._provenance.settle(self._checkpoint, start, self._compute_again, self._noun)
+        first = None if settled and start in saved else start
+        wanted = (number for number in numbers() if number == first or number not in saved)
         ready: dict[int, Any] = {}
         with closing(Dispatch(self._workers, self._task, self.seed, wanted).arrivals()) as arrivals:
             for number in numbers():
-                if number == start:
+                if number == first:
                     ready = self._begin(arrivals, start, read)
                 while number not in ready and number not in saved:
                     ready |= self._keep(next(arrivals), read)
                 yield self._read_saved(number, read) if number in saved else self._checked(number, ready.pop(number))
+
+    def _compute_again(self, numbers: list[int]) -> Generator[tuple[int, Any], None, None]:
+        with closing(Dispatch(self._workers, self._task, self.seed, iter(numbers)).arrivals()) as arrivals:
+            for values in arrivals:
+                yield from ((number, self._checked(number, value)) for number, value in values.items())
 
     def _begin(self, arrivals: Iterator[dict[int, Any]], first: int, read: Callable[[Any], Any]) -> dict[int, Any]:
         """Hold back all that arrives until the first task has passed its checks."""
@@ -102,8 +116,13 @@ class Run:
         while first not in held:
             held |= next(arrivals)
         value = self._checked(first, held.pop(first))
-        if self._checkpoint:
-            self._checkpoint.require_same(first, value, f"{self._noun} {first}")
+        if self._checkpoint and self._provenance:
+            self._provenance.confirm(self._checkpoint, first, value, self._noun)
+        elif self._checkpoint and not self._checkpoint.agrees(first, value):
+            raise ValueError(
+                f"the checkpoint {self._checkpoint.path} holds another result for {self._noun} {first} than it gives "
+                f"now: the function or its parameters have changed, or it depends on more than its seed; {ADVICE}"
+            )
         result = self._checked(first, self._keep({first: value}, read)[first])
         return {first: result} | self._keep(held, read)
 
@@ -119,7 +138,10 @@ class Run:
     def _checked(self, number: int, result: Any) -> Any:
         if isinstance(result, Failure):
             seed = task_seed(self.seed, number)
-            raise TaskError(f"{self._noun} {number} (seed {seed}) failed: {result}", number, seed) from result.error
+            message = f"{self._noun} {number} (seed {seed}) failed: {result}"
+            if result.outage is not None:
+                message = f"the run stopped: {result.outage} ({result})"
+            raise TaskError(message, number, seed) from result.error
         return result
 
     def _read_saved(self, number: int, read: Callable[[Any], Any]) -> Any:
@@ -137,19 +159,29 @@ def _attempt(read: Callable[[Any], Any], value: Any) -> Any:
 
 
 def choose_workers(workers: int | None, executor: ExecutorLike, use_threads: bool) -> Workers:
+    """Processes and clusters are loaded only when chosen, since every question imports this module."""
     count = None if workers is None else whole_number(workers, "workers", least=1)
     if executor is None:
-        if (count := count or usable_cores()) == 1:
-            return Workers()
+        if (count := count or (usable_cores() if use_threads else default_processes())) == 1:
+            return Workers(share_among(1))
         if use_threads:
             return LocalThreads(count)
         from cavity.scale.processes import LocalProcesses
 
         return LocalProcesses(count)
+    from cavity.scale.cluster import OnCluster, is_cluster
+
     if is_cluster(executor):
         return OnCluster(executor, count)
     if not isinstance(executor, Executor):
         raise TypeError(
             f"executor must be a concurrent.futures executor, a Dask client or a scheduler's address, not {executor!r}"
         )
-    return OnExecutor(executor, count or 2 * int(getattr(executor, "_max_workers", usable_cores())))
+    return OnExecutor(executor, count)
+
+
+def default_processes() -> int:
+    """One for each core, except in a daemon process, such as a pool's worker, which may not start any."""
+    import multiprocessing
+
+    return 1 if multiprocessing.current_process().daemon else usable_cores()

@@ -14,6 +14,7 @@ class OnWorkers:
         with closing(choose_workers(None, executor, use_threads=False)) as workers:
             # Each worker has one batch running and one waiting.
             self.workers = max(workers.slots // 2, 1)
+            self.memory = workers.memory
 
     def map(self, task: Task, count: int) -> Iterator[Any]:
         with Run(task, rng=0, executor=self._executor, noun="slice") as run:

@@ -1,8 +1,9 @@
 """The places where batches can run: the calling thread, other threads, or any executor."""
 
 from collections.abc import Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 
+from cavity._core.resources import Share, as_worker, free_memory, share_among, usable_cores
 from cavity.scale.batch import Batch, Reply, run_batch
 
 
@@ -16,15 +17,28 @@ class Workers:
     # A batch should last about this long, to outweigh its round trip.
     batch_seconds = 0.0
 
+    def __init__(self, share: Share) -> None:
+        self.share = share
+
     @property
     def slots(self) -> int:
         """How many batches to keep in flight."""
         return 1
 
+    @property
+    def memory(self) -> float:
+        """The bytes that are free for each worker."""
+        with as_worker(self.share):
+            return free_memory()
+
     def submit(self, batch: Batch) -> Future[Reply]:
         future = Future[Reply]()
         future.set_result(run_batch(batch))
         return future
+
+    def outage(self, error: BaseException | None) -> str | None:
+        """Why no task can run, if that is so. `error` is what a batch was lost to, or None during a long silence."""
+        return None
 
     def abandon(self, futures: Iterable[Future[Reply]]) -> None:
         for future in futures:
@@ -39,8 +53,11 @@ class OnExecutor(Workers):
 
     batch_seconds = 0.05
 
-    def __init__(self, executor: Executor, slots: int) -> None:
-        self._executor, self._slots = executor, slots
+    def __init__(self, executor: Executor, slots: int | None) -> None:
+        # An executor that does not tell its size may be on other machines.
+        size = getattr(executor, "_max_workers", None)
+        super().__init__(Share(slots) if size is None else share_among(min(size, slots or size)))
+        self._executor, self._slots = executor, slots or 2 * (size or usable_cores())
         self.share_memory = isinstance(executor, ThreadPoolExecutor)
 
     @property
@@ -50,12 +67,17 @@ class OnExecutor(Workers):
     def submit(self, batch: Batch) -> Future[Reply]:
         return self._executor.submit(run_batch, batch)
 
+    def outage(self, error: BaseException | None) -> str | None:
+        if isinstance(error, BrokenExecutor):
+            return "the executor is broken, as when one of its processes is killed"
+        return "the executor was shut down" if isinstance(error, CancelledError) else None
+
 
 class LocalThreads(OnExecutor):
     batch_seconds = 0.01
 
     def __init__(self, count: int) -> None:
-        super().__init__(ThreadPoolExecutor(count, thread_name_prefix="cavity"), 2 * count)
+        super().__init__(ThreadPoolExecutor(count, thread_name_prefix="cavity"), None)
 
     def close(self) -> None:
         self._executor.shutdown(cancel_futures=True)

@@ -124,7 +124,7 @@ def test_the_wrong_format_says_what_to_do(tmp_path):
             cv.read(tmp_path / f"a.{suffix}")
     assert_refused(tmp_path / "a.uai", None, "not that of a code format")
     with pytest.raises(ValueError, match="format must be one of alist, qc, dem, stim"):
-        codes.read(tmp_path / "a.alist", format="csv")
+        codes.read(tmp_path / "a.alist", format="mat")
     with pytest.raises(ValueError, match="qc can only be read"):
         codes.write(codes.Code(MATRIX), tmp_path / "a.qc")
     with pytest.raises(TypeError, match="code must be a Code"):

@@ -37,9 +37,17 @@ def _option(help: str, **more: Any) -> Any:
 
 
 CodeFile = Annotated[
-    Path, Argument(metavar="CODE", help="An .alist, .qc, .dem or .stim file, gzipped or not.", show_default=False)
+    Path,
+    Argument(
+        metavar="CODE",
+        help="An .alist, .qc, .dem or .stim file, or a check matrix in .txt, .csv, .npy or .npz; gzipped or not.",
+        show_default=False,
+    ),
 ]
 CodeFormat = Annotated[str | None, Option(help="The code's format, if its suffix does not tell.")]
+Observables = Annotated[
+    Path | None, Option(metavar="FILE", help="A matrix with a row for each logical observable, in a code's format.")
+]
 Method = Annotated[
     MethodName | None,
     _option("sum-product, min-sum, osd or relay. By default the first, or relay with observables.", metavar="NAME"),
@@ -49,6 +57,17 @@ MaxSweeps = Annotated[int | None, _option("Give a frame up after this many: 100,
 Scale = Annotated[float | None, _option("Multiply min-sum's messages by this: 0.8, or 1 with an offset or relay.")]
 Offset = Annotated[float | None, _option("Take this off min-sum's messages.")]
 OsdOrder = Annotated[int | None, _option("0, or the order of the combination sweep (10).", min=0)]
+
+
+def read_code(path: Path, format: str | None, observables: Path | None) -> "cv.codes.Code":
+    code = cv.codes.read(path, format=format)
+    if observables is None:
+        return code
+    if code.observables.shape[0]:
+        raise ValueError(f"{path} has observables of its own; leave --observables out")
+    if (rows := cv.codes.read(observables)).n != code.n:
+        raise ValueError(f"{observables} has {rows.n} columns, but the code has {code.n} bits")
+    return cv.codes.Code(code.matrix, priors=code.priors, observables=rows.matrix, punctured=code.punctured)
 
 
 def choose_method(

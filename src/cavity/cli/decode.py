@@ -26,7 +26,9 @@ def decode(
     input_file: Annotated[
         Path,
         typer.Argument(
-            metavar="INPUT", help="Text or CSV with a frame on each line, or .npy; gzipped or not.", show_default=False
+            metavar="INPUT",
+            help="Text or CSV with a frame on each line, .npy, .npz or stim's samples; gzipped or not.",
+            show_default=False,
         ),
     ],
     syndromes: Annotated[
@@ -40,7 +42,14 @@ def decode(
     prior: Annotated[
         float | None, typer.Option(min=0, max=1, metavar="P", help="For syndromes: each bit's probability of a flip.")
     ] = None,
+    input_format: Annotated[
+        str | None, typer.Option(help="text, npy, npz, 01, b8, dets, hits, ptb64 or r8, if the suffix does not tell.")
+    ] = None,
+    appended_observables: Annotated[
+        bool, typer.Option("--appended-observables", help="Each syndrome ends with its observables, which are ignored.")
+    ] = False,
     code_format: c.CodeFormat = None,
+    observables: c.Observables = None,
     method: c.Method = None,
     schedule: c.Schedule = None,
     max_sweeps: c.MaxSweeps = None,
@@ -55,21 +64,23 @@ def decode(
     from cavity.codes.frame_files import read_llrs, read_syndromes
 
     with progress_bar() as progress:
-        code = cv.codes.read(code_file, format=code_format)
+        code = c.read_code(code_file, code_format, observables)
         has_priors = prior is not None or code.priors is not None
         if syndromes and not has_priors:
             raise ValueError(f"{code_file} has no priors, so --syndromes needs --prior")
         if syndromes is False and prior is not None:
             raise ValueError("--prior is an option of --syndromes, not of --llrs")
+        if appended_observables and (syndromes is False or not has_priors):
+            raise ValueError("--appended-observables is an option of --syndromes, not of --llrs")
         chosen = c.choose_method(code, method, schedule, max_sweeps, scale, offset, osd_order)
         decoder = cv.codes.Decoder(code, chosen, threads=threads)
         if has_priors and syndromes is not False:
-            given = read_syndromes(input_file, code)
+            given = read_syndromes(input_file, code, input_format, appended=appended_observables)
             shots = decoder.decode_syndromes(given, priors=prior, keep_llrs=False, progress=progress)
             valid, sweeps = shots.valid, shots.sweeps
             answers = ({"observables": shots.observables} if shots.observables.size else {}) | {_SPARSE: shots.errors}
         else:
-            frames = decoder.decode(read_llrs(input_file, code), keep_llrs=False, progress=progress)
+            frames = decoder.decode(read_llrs(input_file, code, input_format), keep_llrs=False, progress=progress)
             valid, sweeps, answers = frames.valid, frames.sweeps, {"bits": frames.bits}
     emit(_render(valid.tolist(), sweeps.tolist(), answers, form), output)
     summary = f"{valid.sum()} of {len(valid)} frames valid, after {sweeps.mean():.1f} sweeps on average."

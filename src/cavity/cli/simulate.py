@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import cavity as cv
 from cavity.cli import code_options as c
 from cavity.cli import options as o
 from cavity.cli import scale_options as s
@@ -36,6 +35,7 @@ def simulate(
     ] = None,
     seed: o.Seed = None,
     code_format: c.CodeFormat = None,
+    observables: c.Observables = None,
     method: c.Method = None,
     schedule: c.Schedule = None,
     max_sweeps: c.MaxSweeps = None,
@@ -49,7 +49,10 @@ def simulate(
     output: o.Output = None,
     plot: o.Plot = None,
 ) -> None:
-    """Print a code's frame and bit error rates over a channel, or under a detector error model's own faults."""
+    """Print a code's frame and bit error rates over a channel, or under a detector error model's own faults.
+
+    If the code has observables, these are the rates of logical failures.
+    """
     from cavity.codes.simulation import simulate
 
     lists = {"--ebn0": ebn0, "--flip": flip, "--erasure": erasure}
@@ -58,7 +61,7 @@ def simulate(
         raise ValueError(f"give one channel, not {' and '.join(points)}")
     where = s.scale_arguments(threads, scheduler, checkpoint, output, plot)
     with progress_bar() as progress:
-        code = cv.codes.read(code_file, format=code_format)
+        code = c.read_code(code_file, code_format, observables)
         if not points and code.priors is None:
             raise ValueError(f"{code_file} has no priors, so it needs a channel: {', '.join(lists)}")
         rates = simulate(
@@ -84,14 +87,15 @@ def _render(rates: "ErrorRates", form: o.PlainFormat) -> Iterator[str]:
     columns = rates.columns
     if form is o.PlainFormat.JSON:
         about = {"method": repr(rates.method), "seed": rates.seed, "bits_per_frame": rates.bits_per_frame}
-        yield as_json({"channel": rates.channel} | about | columns)
+        yield as_json({"channel": rates.channel, "compared": rates.compared} | about | columns)
     elif form is o.PlainFormat.CSV:
         yield from as_csv(columns, zip(*(values.tolist() for values in columns.values()), strict=True))
     else:
+        kind = "logical " * rates.logical
         cells = {
             rates.channel: [f"{value:.6g}" for value in rates.values],
-            "FER": _with_intervals(rates.fer, *rates.fer_interval),
-            "BER": _with_intervals(rates.ber, *rates.ber_interval),
+            f"{kind}FER": _with_intervals(rates.fer, *rates.fer_interval),
+            f"{kind}BER": _with_intervals(rates.ber, *rates.ber_interval),
             "frames": rates.frames.tolist(),
             "errors": rates.frame_errors.tolist(),
             "undetected": rates.undetected_errors.tolist(),

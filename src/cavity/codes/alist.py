@@ -1,5 +1,10 @@
-"""MacKay's alist format: a sparse matrix listed twice, by columns and then by rows, numbered from 1."""
+"""MacKay's alist format: a sparse matrix listed twice, by columns and then by rows, numbered from 1.
 
+The ldpc package, among others, lists the rows first, and nothing in a file says which way round it is.
+"""
+
+import os
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -13,10 +18,48 @@ from cavity.codes.matrix_text import MatrixText
 from cavity.io.files import FilePath
 
 _SIDES = ("column", "row")
+# Ends a file of ours that has more checks than bits. Other programs have stopped reading by then.
+_COLUMNS_FIRST = "# columns first\n"
+# ldpc ends every line with a blank, except the first two.
+_LDPC_START = re.compile(r"\d+ \d+\n\d+ \d+\n[\d ]+ \n[\d ]+ \n")
 
 
 def read_alist(path: FilePath) -> Code:
-    numbers = MatrixText(path, 2, "an alist file starts with a line of two numbers, its columns and its rows")
+    """Columns come first, unless that would leave no code. A file that makes sense either way round is refused."""
+    code, text, zeros = _read(path)
+    if code.n > code.checks or _COLUMNS_FIRST.strip() in text:
+        return code
+    matrix = code.matrix
+    like_ldpc = _LDPC_START.match(text) is not None and not zeros
+    if code.n == code.checks:
+        if not like_ldpc or not (matrix != matrix.T).nnz:
+            return code
+    else:
+        # `format_alist` pads every list to the longest, so a file that does not is never one of ours.
+        regular = all(np.ptp(np.diff(half.indptr)) == 0 for half in (matrix, matrix.tocsc()) if matrix.nnz)
+        like_ours = bool(zeros or regular) and not like_ldpc
+        if like_ours == bool(code.k):
+            return code if code.k else Code(matrix.T)
+    raise FormatError(
+        os.fspath(path),
+        None,
+        f"the matrix has {code.checks} checks on {code.n} bits, so it may be transposed, as ldpc writes it; "
+        "name the format alist-rows if the file gives its rows (checks) first, and else alist-columns",
+    )
+
+
+def read_alist_columns(path: FilePath) -> Code:
+    return _read(path)[0]
+
+
+def read_alist_rows(path: FilePath) -> Code:
+    return Code(read_alist_columns(path).matrix.T)
+
+
+def _read(path: FilePath) -> tuple[Code, str, int]:
+    """The code if columns come first, the file's text, and the number of zeros that pad its lists."""
+    expected = "an alist file of a binary code starts with a line of two numbers, its columns and its rows"
+    numbers = MatrixText(path, 2, expected)
     n, m = (numbers.whole(f"the number of {side}s") for side in _SIDES)
     largest = [numbers.whole(f"the largest {side} weight") for side in _SIDES]
     if n + m > numbers.left:
@@ -48,7 +91,8 @@ def read_alist(path: FilePath) -> Code:
     if (ordered[0] != ordered[1]).any():
         at = int(np.isin(halves[0], halves[1]).argmin())
         raise refuse(at, ", which does not list it in return: the two halves of the file disagree")
-    return Code(sparse.coo_array((np.ones(ones, dtype=np.uint8), (listed[:ones], owners[:ones])), shape=(m, n)))
+    matrix = sparse.coo_array((np.ones(ones, dtype=np.uint8), (listed[:ones], owners[:ones])), shape=(m, n))
+    return Code(matrix), numbers.text, len(numbers) - first - 2 * ones
 
 
 def format_alist(code: Code) -> Iterator[str]:
@@ -61,6 +105,8 @@ def format_alist(code: Code) -> Iterator[str]:
         listed = (half.indices + 1).tolist()
         for start, stop in pairwise(half.indptr.tolist()):
             yield _line(listed[start:stop] + [0] * (width - stop + start))
+    if code.n < code.checks:
+        yield _COLUMNS_FIRST
 
 
 def _line(numbers: list[int]) -> str:

@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 
 from cavity._core.errors import FormatError
-from cavity.codes.alist import format_alist, read_alist
+from cavity.codes.alist import format_alist, read_alist, read_alist_columns, read_alist_rows
+from cavity.codes.array_files import read_array_code
 from cavity.codes.code import Code
+from cavity.codes.dense import read_dense
 from cavity.codes.quasi_cyclic import read_qc
 from cavity.codes.stim_models import read_circuit, read_dem
 from cavity.io.files import FilePath, write_text
@@ -16,13 +18,18 @@ READERS: dict[str, Callable[[FilePath], Code]] = {
     "qc": read_qc,
     "dem": read_dem,
     "stim": read_circuit,
+    **dict.fromkeys(("txt", "csv", "tsv"), read_dense),
+    **dict.fromkeys(("npy", "npz"), read_array_code),
+    "alist-columns": read_alist_columns,
+    "alist-rows": read_alist_rows,
 }
 
 
 def read(path: FilePath, *, format: str | None = None) -> Code:
-    """Read a code, gzipped or not: alist, qc, or stim's detector error models (dem) and circuits (stim).
+    """Read a code, gzipped or not: alist, qc, stim's detector error models (dem) and circuits (stim), or a check
+    matrix as rows of 0 and 1 (txt, csv, tsv) or as NumPy or SciPy saved it (npy, npz).
 
-    The suffix tells the format, unless `format` is given.
+    The suffix tells the format, unless `format` is given. "alist-rows" and "alist-columns" say what comes first.
     """
     return READERS[format_of(path, format)](path)
 
@@ -31,7 +38,7 @@ def write(code: Code, path: FilePath, *, format: str | None = None) -> None:
     """Write a code as alist. The file is gzipped if its name ends in .gz, and is replaced whole or not at all."""
     if not isinstance(code, Code):
         raise TypeError(f"code must be a Code, not {type(code).__name__}")
-    if (name := format_of(path, format)) != "alist":
+    if (name := format_of(path, format)) not in ("alist", "alist-columns"):
         raise ValueError(f"the format {name} can only be read; the one that can be written is alist")
     extras = {
         "puncturing": code.sent < code.n,

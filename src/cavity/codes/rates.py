@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # The channel of a code's own priors. Its one value is their sum.
 FAULTS = "mean_faults"
+
+Compared = Literal["information bits", "observables", "error bits"]
 
 _TAIL = 0.025
 _POINTS_SHOWN = 6
@@ -53,7 +55,9 @@ class ErrorRates:
     """What `simulate` counted, with an entry for each of the channel's `values`. `rng=seed` repeats the run.
 
     channel             the argument that gave the values, or "mean_faults" for a code's own priors
-    bits_per_frame      how many bits are compared: the information bits, the observables, or the whole error
+    compared            "observables" if the code has any, so that the rates are of logical failures;
+                        else "information bits", or under a code's own priors "error bits"
+    bits_per_frame      how many of those a frame has
     frame_errors        the frames in which one of those was wrong
     undetected_errors   those of them that the decoder called valid
     squared_bit_errors  the sum over frames of (wrong bits)², which tells how bursty the errors are
@@ -71,6 +75,11 @@ class ErrorRates:
     min_errors: int
     method: Method
     seed: int
+    compared: Compared = "information bits"
+
+    @property
+    def logical(self) -> bool:
+        return self.compared == "observables"
 
     @property
     def fer(self) -> Floats:
@@ -130,7 +139,7 @@ class ErrorRates:
         ]
         if (hidden := len(points) - _POINTS_SHOWN) > 0:
             points[_POINTS_SHOWN:] = [f"{hidden} more"]
-        return f"<ErrorRates: FER by {self.channel}: {', '.join(points)}>"
+        return f"<ErrorRates: {'logical ' * self.logical}FER by {self.channel}: {', '.join(points)}>"
 
     def _repr_html_(self) -> str:
         columns = self.columns

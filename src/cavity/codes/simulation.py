@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cavity._core.arrays import Floats, Seed, real_array, require, whole_number
+from cavity._core.errors import TaskError
 from cavity._core.job import Job, Progress
 from cavity.codes.bits import Rows
 from cavity.codes.code import Code
@@ -39,14 +40,16 @@ def simulate(
 ) -> ErrorRates:
     """Send random codewords through a channel, decode them, and count the wrong information bits.
 
+    If the code has observables, those are counted instead, so a frame fails only by a logical error.
+
     The channel is one of these, each a number or a list of points:
 
     ebn0_db              BPSK in Gaussian noise of variance 1 / (2 R 10^(dB/10)), with R = k / the bits sent
     flip_probability     the binary symmetric channel
     erasure_probability  the binary erasure channel
 
-    With none, faults are drawn from the code's priors and decoded from their syndromes. A shot then fails if an
-    observable is wrong, or, if the code has none, any bit of the error.
+    With none, faults are drawn from the code's priors and decoded from their syndromes. Without observables, a shot
+    then fails if any bit of the error is wrong.
 
     A point ends once it has `min_errors` frame errors, or at `max_frames`: by default 10¹⁰ / (n + the ones of H),
     rounded down to a power of ten from 10³ to 10⁷. `executor` and `checkpoint` are as in `disorder_average`. A point's
@@ -65,6 +68,22 @@ def simulate(
     limit = _default_frames(code) if max_frames is None else whole_number(max_frames, "max_frames", least=1)
     trials, limit, counts = Trials(decoder, channel), min(limit, _MOST_FRAMES), dict.fromkeys(values.tolist(), Counts())
     settings = {"job": "simulation", "code": _digest(code), "method": repr(decoder.method), "channel": channel}
+    if trials.compared == "observables" and channel != FAULTS:
+        # Checkpoints without this setting counted information bits.
+        settings["counts of"] = "logical failures"
+
+    def rates_at(points: list[float], seed: int) -> ErrorRates:
+        columns = zip(Counts._fields, zip(*map(counts.__getitem__, points), strict=True), strict=True)
+        return ErrorRates(
+            channel=channel,
+            values=np.array(points),
+            method=decoder.method,
+            compared=trials.compared,
+            bits_per_frame=int(np.count_nonzero(trials.counted)),
+            min_errors=min_errors,
+            seed=seed,
+            **{name: np.array(column, dtype=np.int64) for name, column in columns},
+        )
 
     def measure(run: Run, value: float) -> Iterator[Counts]:
         total = Counts()
@@ -87,18 +106,13 @@ def simulate(
                     job.report(stage, total.frames, max(min(needed, limit), total.frames))
                     counts[value] = total
                 trials.abandoned.add(value)
+        except TaskError as error:
+            begun = [value for value in values.tolist() if counts[value].frames]
+            error.finished = rates_at(begun, run.seed) if begun else None
+            raise
         finally:
             trials.abandoned.update(counts)
-    columns = zip(Counts._fields, zip(*map(counts.__getitem__, values.tolist()), strict=True), strict=True)
-    return ErrorRates(
-        channel=channel,
-        values=values,
-        method=decoder.method,
-        bits_per_frame=int(np.count_nonzero(trials.counted)),
-        min_errors=min_errors,
-        seed=run.seed,
-        **{name: np.array(column, dtype=np.int64) for name, column in columns},
-    )
+    return rates_at(values.tolist(), run.seed)
 
 
 def _points(code: Code, **arguments: ArrayLike | None) -> tuple[str, Floats]:

@@ -12,7 +12,7 @@ from cavity.codes import channels
 from cavity.codes.bits import Rows, parities, unsliced
 from cavity.codes.decoder import Decoder
 from cavity.codes.noise import threshold_of
-from cavity.codes.rates import FAULTS, Counts
+from cavity.codes.rates import FAULTS, Compared, Counts
 
 # A task's number is the 64 bits of its point's value, then its place in that point's series. A last task that is cut
 # short has its size there instead, and a flag, so that a checkpoint never takes it for the whole one.
@@ -37,9 +37,15 @@ class Trials:
         self.abandoned: set[float] = set()
         if channel == FAULTS:
             assert code.priors is not None
-            self._thresholds, self._observables = threshold_of(code.priors), Rows.of(code.observables)
-            self.counted = np.ones(code.observables.shape[0] or code.n, dtype=np.uint8)
+            self._thresholds = threshold_of(code.priors)
+        self._observables = Rows.of(code.observables)
+        self.compared: Compared
+        if observables := code.observables.shape[0]:
+            self.compared, self.counted = "observables", np.ones(observables, dtype=np.uint8)
+        elif channel == FAULTS:
+            self.compared, self.counted = "error bits", np.ones(code.n, dtype=np.uint8)
         else:
+            self.compared = "information bits"
             self.counted = np.isin(np.arange(code.n), code.information_bits).view(np.uint8)
         # Lanes idle while a task's slowest frame ends, so it has some thousands of frames, if they fit in 64 MB.
         wanted, bytes_a_frame = (8192, code.n) if channel == FAULTS else (max(2048, 2**20 // code.n), 4 * code.n)
@@ -77,11 +83,14 @@ class Trials:
             words = channels.random_codewords(code, groups, rng)
             llrs = channels.CHANNELS[self._channel](code, words, value, rng)[:frames]
             out = decoder.decode(llrs, keep_llrs=False, progress=progress)
-            return Counts.of(channels.wrong_bits(out.bits, words, self.counted), out.valid, out.sweeps)
+            guess, truth = out.bits, words
+            if self.compared == "observables":
+                guess, truth = parities(self._observables, guess), parities(self._observables, truth)
+            return Counts.of(channels.wrong_bits(guess, truth, self.counted), out.valid, out.sweeps)
         faults = channels.random_faults(self._thresholds, groups, rng)
         syndromes = unsliced(parities(code.rows, faults), frames)
         shots = decoder.decode_syndromes(syndromes, keep_llrs=False, progress=progress)
         guess, truth = shots.errors, faults
-        if shots.observables.size:
+        if self.compared == "observables":
             guess, truth = shots.observables, parities(self._observables, faults)
         return Counts.of(channels.wrong_bits(guess, truth, self.counted), shots.valid, shots.sweeps)

@@ -20,6 +20,7 @@ _LOOKS: dict[str, style.Look] = {
 }
 _COLORS = (style.BLUE, style.VERMILION, style.GREEN, style.PINK, style.ORANGE, style.SKY, style.INK, style.GREY)
 _RUN, _LIMIT = "run", "limit"
+_LOGICAL = "logical error rate"
 
 
 def plot_rates(rates: ErrorRates, *quantities: str, ax: Axes | None = None, label: str | None = None) -> Figure:
@@ -43,7 +44,8 @@ def plot_rates(rates: ErrorRates, *quantities: str, ax: Axes | None = None, labe
         ax.vlines(rates.values[counted], low[counted], high[counted], color=color, linewidth=1)
     if len(clean):
         ax.plot(rates.values[clean], high[clean], "v", color=color, markerfacecolor="white", gid=_LIMIT)
-    ax.set(xlabel=_AXES[rates.channel], ylabel="error rate")
+    all_logical = rates.logical and (not runs or ax.get_ylabel() == _LOGICAL)
+    ax.set(xlabel=_AXES[rates.channel], ylabel=_LOGICAL if all_logical else "error rate")
     style.chart(ax)
     style.add_legend(ax, _keys(ax), loc="lower left" if rates.channel == "ebn0_db" else "lower right")
     return style.figure_of(ax)

@@ -42,7 +42,7 @@ WRITERS = {
     "pandas.tsv": lambda path, x: pd.DataFrame(x).to_csv(path, sep="\t"),
     "named.csv": lambda path, x: named(x).to_csv(path),
     "named.tsv": lambda path, x: named(x).to_csv(path, sep="\t"),
-    "named_index.csv": lambda path, x: named(x).rename_axis("check").to_csv(path),
+    "named_index.csv": lambda path, x: pd.DataFrame(x).rename_axis("check").to_csv(path),
     "no_index.csv": lambda path, x: named(x).to_csv(path, index=False),
     "semicolons.csv": lambda path, x: pd.DataFrame(x * 1.0).to_csv(path, sep=";", decimal=","),
     **{
@@ -91,6 +91,8 @@ def test_rows_as_people_save_them(text, tmp_path):
         ("O110\n0101\n", 1, "not a number"),
         ("Hx\n1 1\nHz\n1 1\n", 3, "not a number"),
         (",1,0,1\n1,1,0,1\n", 1, "value 1 is ''"),
+        ("a,b,c\n1,0,\n0,1,\n", 2, "2 cell.*header above it has 3"),
+        ("a,b,c\nn/a,0,1\n", 2, "value 1 is 'n/a'"),
         ("7 3\n3 4\n", 1, "alist"),
         ("XZZXI\nIXZZX\n", None, "no rows of 0s and 1s"),
     ],

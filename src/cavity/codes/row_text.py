@@ -20,7 +20,6 @@ _COMMENT = re.compile(r"#(\s.*|$)|^\s*(%|//|#+[^\W\d]++(?![/!?])).*")
 # What stands above a column of row labels.
 _CORNERS = ("", "unnamed: 0", "index", "id")
 _STARTS_A_NUMBER = re.compile(r"[-+.]*\d")
-_BRACKETS = re.compile(r"^\s*\[[\[\s]*|\][\]\s,;]*$")
 
 
 def read_rows(name: str, text: str, check: Check, lengths: tuple[int, ...], *, of_bits: bool) -> Iterator[NDArray[Any]]:
@@ -28,35 +27,43 @@ def read_rows(name: str, text: str, check: Check, lengths: tuple[int, ...], *, o
 
     A row may start with its label, under a header that shows it: pandas leaves that column's name empty.
     """
-    text, begun, header = text.rstrip("\x1a").replace("\N{MINUS SIGN}", "-"), False, list[str]()
+    text = text.rstrip("\x1a").replace("\N{MINUS SIGN}", "-")
+    begun, labelled, header = False, False, list[str]()
     if of_bits:
         text = text.lower().replace("true", "1").replace("false", "0")
     for number, line in enumerate(text.split("\n"), start=1):
         try:
-            if not (cells := _cells(_BRACKETS.sub("", bare(line)) if of_bits else bare(line))):
+            if not (cells := _cells(_unbracketed(bare(line)) if of_bits else bare(line))):
                 continue
             if not begun:
                 cornered = ["", *cells] if line.startswith("\t") and "\t" in line.strip() else cells
                 if _numbers_columns(cornered) or _is_heading(cells, lengths, of_bits):
                     header = cornered
                     continue
-                if _numbers_columns(header) and len(header) != len(cells):
+                ends_empty = len(cells) < len(header) <= 1 + max(map(line.count, ";\t,"))
+                if ends_empty or (_numbers_columns(header) and len(header) != len(cells)):
                     raise ValueError(f"the row has {len(cells)} cell(s), but the header above it has {len(header)}")
-            begun = True
-            yield check(_values(cells[_has_label(cells, header) :], of_bits))
+                begun, labelled = True, _has_label(cells, header)
+            yield check(_values(cells[labelled:], of_bits))
         except (ValueError, csv.Error) as error:
             raise FormatError(name, number, str(error)) from None
 
 
 def bare(line: str) -> str:
     """A line without its comment."""
-    return _COMMENT.sub("", line)
+    # The search costs more than reading the numbers does.
+    return _COMMENT.sub("", line) if "#" in line or "%" in line or "//" in line else line
 
 
 def require_bits(row: NDArray[Any], what: str) -> NDArray[np.uint8]:
     if (wrong := (row != 0) & (row != 1)).any():
         raise ValueError(f"value {wrong.argmax() + 1} is {row[wrong.argmax()]:g}, but {what} is 0s and 1s")
     return row.astype(np.uint8)
+
+
+def _unbracketed(line: str) -> str:
+    """A row of a printed array or list."""
+    return line.replace("[", "").replace("]", "")
 
 
 def _cells(line: str) -> list[str]:
@@ -96,7 +103,7 @@ def _numbers_columns(cells: list[str]) -> bool:
 def _has_label(cells: list[str], header: list[str]) -> bool:
     if not len(header) == len(cells) > 1:
         return False
-    return all(header[1:]) and (header[0].strip().lower() in _CORNERS or not is_number(cells[0]))
+    return _numbers_columns(header) or (header[0].strip().lower() in _CORNERS and all(header[1:]))
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -39,6 +39,10 @@ STUDIES = {
     "class B(A):\n def g(s, rng): return rng.random() < s.p\nf = B().g",
     "slots": "import dataclasses as d\n@d.dataclass(slots=True)\nclass C:\n p: float\nc = C(0.9)\n"
     "def f(rng): return rng.random() < c.p",
+    "factory": "import dataclasses as d\n@d.dataclass\nclass C:\n p: float = d.field(default_factory=lambda: 0.9)\n"
+    "def f(rng): return rng.random() < C().p",
+    "long dict": "c = {n: ('a', [0.9]) for n in range(999)}\ndef f(rng): return rng.random() < c.get(5)[1][0]",
+    "long list": "c = [{'a', 'b', 'c'}] * 999 + [0.9]\ndef f(rng): return rng.random() < c[-1]",
     "class attribute": "class C: p = 0.9\ndef f(rng): return rng.random() < C.p",
     "function attribute": "def f(rng): return rng.random() < f.p\nf.p = 0.9",
     "enum": "import enum\nclass E(enum.Enum): P = 0.9\ndef f(rng): return rng.random() < E.P.value",
@@ -274,3 +278,15 @@ def test_fingerprints_are_the_same_in_every_process(tmp_path):
     )
     assert json.loads(first) == json.loads(second)
     assert len(json.loads(first)) == len(STUDIES)
+
+
+@pytest.mark.slow
+def test_a_module_edited_since_its_import_reaches_workers_but_not_the_old_numbers(tmp_path, monkeypatch):
+    (module := tmp_path / "edited_in_a_notebook.py").write_text(STUDIES["global"])
+    monkeypatch.syspath_prepend(tmp_path)
+    from edited_in_a_notebook import f
+
+    average(f, checkpoint=tmp_path / "run")
+    module.write_text(STUDIES["global"].replace("0.9", "0.70"))
+    with pytest.raises(ValueError, match="holds another result"):
+        average(f, checkpoint=tmp_path / "run", workers=2)

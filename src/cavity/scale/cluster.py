@@ -5,7 +5,7 @@ import pickle
 import time
 import warnings
 from collections.abc import Iterable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -29,24 +29,27 @@ class OnCluster(Workers):
     def __init__(self, target: Any, slots: int | None) -> None:
         super().__init__(Share())
         self._owned = isinstance(target, str)
-        self._target = _connect(target) if self._owned else target
+        self._client = _connect(target) if self._owned else _client_of(target)
+        # Asking a client's own futures for a result can wait for ever if it closes meanwhile. Its executor's cannot.
+        self._executor: Any = target if isinstance(target, Executor) else self._client.get_executor()
         self._limit, self._threads, self._recount_at = slots, 1, 0.0
 
     @property
     def slots(self) -> int:
         # Workers come and go while a run lasts.
-        if time.monotonic() >= self._recount_at and _client_of(self._target).status == "running":
+        if time.monotonic() >= self._recount_at and self._client.status == "running":
             with _unless_disconnected():
-                self._threads = max(1, sum(_client_of(self._target).nthreads().values()))
+                self._threads = max(1, sum(self._client.nthreads(callback_timeout=_CONNECT_SECONDS).values()))
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
             self.batch_seconds = max(0.1, 2 * _HANDLING_SECONDS * self._threads)
         return self._limit or 2 * self._threads
 
     @property
     def memory(self) -> float:
-        client, workers = _client_of(self._target), []
+        workers = []
         with _unless_disconnected():
-            workers = client.sync(client.scheduler.identity)["workers"].values()
+            identity = self._client.sync(self._client.scheduler.identity, callback_timeout=_CONNECT_SECONDS)
+            workers = identity["workers"].values()
         rooms = [
             max(worker["memory_limit"] - worker["metrics"].get("memory", 0), 0) / worker["nthreads"]
             for worker in workers
@@ -58,11 +61,11 @@ class OnCluster(Workers):
         with warnings.catch_warnings():
             # Dask's advice is to scatter, but scattered data is lost with the worker that holds it.
             warnings.filterwarnings("ignore", "Sending large graph")
-            future: Future[Reply] = self._target.submit(pickle.loads, pickle.dumps(_Sealed(batch)), pure=False)
+            future: Future[Reply] = self._executor.submit(pickle.loads, pickle.dumps(_Sealed(batch)), pure=False)
         return future
 
     def outage(self, error: BaseException | None) -> str | None:
-        status = _client_of(self._target).status
+        status = self._client.status
         # A client that is connecting again may yet succeed, but it has cancelled what it was waiting for.
         if status in ("closing", "closed") or (error is not None and status != "running"):
             return "the Dask client was closed, or lost its scheduler"
@@ -74,12 +77,13 @@ class OnCluster(Workers):
         return None
 
     def abandon(self, futures: Iterable[Future[Reply]]) -> None:
-        with _unless_disconnected():
-            super().abandon(futures)
+        if self._client.status == "running":
+            with _unless_disconnected():
+                super().abandon(futures)
 
     def close(self) -> None:
         if self._owned:
-            self._target.close()
+            self._client.close()
 
 
 @dataclass

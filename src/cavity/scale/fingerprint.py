@@ -3,6 +3,7 @@
 import copyreg
 import hashlib
 import os
+import pickle
 import sys
 import sysconfig
 import threading
@@ -14,7 +15,7 @@ from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import unwrap
-from io import IOBase
+from io import BytesIO, IOBase
 from pathlib import Path, PurePath
 from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -32,15 +33,19 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # These reach names that the code does not spell out.
 _DYNAMIC = {"eval", "exec", "globals", "__import__"}
-_LARGEST_FILE_READ = 1 << 26
+_LARGEST_FILE_READ, _MOST_WALKED = 1 << 26, 100
 
 
 @dataclass
 class Fingerprint:
-    """`volatile` names the parts that the code itself writes to, such as caches and counters."""
+    """`volatile` names the parts that the code itself writes to, such as caches and counters.
+
+    `modules` are those of the user's that the parts came from.
+    """
 
     parts: Parts = field(default_factory=dict)
     volatile: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)
 
 
 def fingerprint(function: Callable[..., Any]) -> Fingerprint:
@@ -120,6 +125,8 @@ class _Walk:
 
     def _contents(self, value: Any, outermost: bool) -> Any:
         kind = type(value)
+        if kind in (list, tuple, dict) and len(value) > _MOST_WALKED and (plain := _PlainPickler.digest(value)):
+            return plain
         if kind in (list, tuple):
             return kind.__name__, self._each(value)
         if kind in (dict, MappingProxyType):
@@ -169,6 +176,8 @@ class _Walk:
         kind = type(value)
         reduced = copyreg.dispatch_table[kind](value) if kind in copyreg.dispatch_table else value.__reduce_ex__(4)
         if isinstance(reduced, str):
+            if reduced.endswith("(vectorized)"):
+                raise TypeError("numpy.frompyfunc does not show its function")
             wrapped = getattr(value, "__wrapped__", None)
             return _package(getattr(value, "__module__", None) or ""), reduced, self._digest(wrapped)
         build, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
@@ -194,6 +203,7 @@ class _Walk:
                 return _package(function.__module__), function.__qualname__
             return code.co_qualname, self._digest(cells), self._each(function.__defaults__ or ())
         own = self._name
+        self.found.modules.add(scope.get("__name__") or "")
         self.found.parts[label := self._reserve(f"the code of {own}")] = code_digests(code)
         defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
         names = [self.part(name, value) for name, value in (*defaults, *(function.__kwdefaults__ or {}).items())]
@@ -220,6 +230,7 @@ class _Walk:
                 # A library fills its namespace as it loads, and only the command line in it is the user's.
                 followed = self._is_own(value.__name__) or (value is sys and step.key == "argv")
                 members = vars(value) if followed else {}
+                self.found.modules.update([value.__name__] * followed)
             else:
                 members = {} if hasattr(type(value), step.key) or callable(value) else getattr(value, "__dict__", {})
             if step.key not in members:
@@ -261,10 +272,13 @@ class _Walk:
         for name, member in sorted(vars(kind).items()):
             if not _is_bookkeeping(name, member):
                 self.part(f"{kind.__name__}.{name}", member)
+        for name, member in getattr(kind, "__dataclass_fields__", {}).items():
+            self.part(f"the default of {kind.__name__}.{name}", (member.default, member.default_factory))
         return kind.__name__, self._each(kind.__bases__)
 
     def _module(self, module: ModuleType) -> str:
         if self._is_own(module.__name__, vars(module).get("__file__")):
+            self.found.modules.add(module.__name__)
             for name, member in sorted(vars(module).items()):
                 if not name.startswith("__"):
                     self.part(f"{module.__name__}.{name}", member)
@@ -280,6 +294,26 @@ class _Walk:
         if _LIBRARY_FOLDERS & set(PurePath(str(file)).parts):
             return package == self._own_package != "numba"
         return not str(file).startswith(_STANDARD_LIBRARY)
+
+
+class _PlainPickler(pickle.Pickler):
+    """Goes through nested numbers and strings, such as a large graph's, much faster than the walk does."""
+
+    _KINDS = frozenset({type(None), bool, int, float, str, list, tuple, dict})
+
+    @classmethod
+    def digest(cls, value: Any) -> str | None:
+        pickler = cls(pickled := BytesIO(), protocol=4)
+        # Without the memo, the bytes do not depend on which equal values are one object.
+        pickler.fast = True
+        with suppress(pickle.PicklingError, ValueError, RecursionError):
+            pickler.dump(value)
+            return hashlib.sha256(pickled.getbuffer()).hexdigest()
+        return None
+
+    def persistent_id(self, value: Any) -> None:
+        if type(value) not in self._KINDS:
+            raise pickle.PicklingError
 
 
 def _package(module: str) -> str:

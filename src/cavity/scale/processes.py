@@ -1,6 +1,5 @@
 """Workers that are processes on this machine."""
 
-import multiprocessing
 import os
 import pickle
 import signal
@@ -74,8 +73,6 @@ class LocalProcesses(Workers):
         return 2 * self._count
 
     def submit(self, batch: Batch) -> Future[Reply]:
-        if multiprocessing.current_process().daemon:
-            raise RuntimeError("this is a daemon process, which may not start others; use workers=1 here")
         future: Future[Reply]
         try:
             future = self._pool.executor.submit(_Mail.of, batch)

@@ -1,12 +1,15 @@
 """Whether a checkpoint's values came from the function that is about to add to them."""
 
 import math
+import os
+import sys
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
 import numpy as np
+import psutil
 
 from cavity._core.arrays import Floats, whole_number
 from cavity._core.errors import FormatError
@@ -43,9 +46,9 @@ class Provenance:
         found = fingerprint(function)
         # A function with a cache or a counter is known by its state before a run, and by its latest.
         self._parts, self._volatile, self._earliest = found.parts, found.volatile, found.parts
-        self._accepted = False
+        self._modules, self._accepted = found.modules, False
 
-    def settle(self, checkpoint: Checkpoint, first: int, compute: Compute, noun: str) -> bool:
+    def settle(self, checkpoint: Checkpoint, first: int, compute: Compute, noun: str, *, in_process: bool) -> bool:
         """Accept the file or raise, or else return False: it is then enough to `confirm` the task `first`."""
         if not checkpoint.saved:
             return False
@@ -54,9 +57,11 @@ class Provenance:
         edited = [name for name in changed if name not in volatile | self._volatile]
         if states and not edited:
             self._earliest, self._volatile = states[0], self._volatile | volatile
+        # Other processes import a module as it is now, and the fingerprint shows it as it was when loaded here.
+        sure = all(self._parts.values()) and (in_process or not any(map(_edited_since_start, self._modules)))
         if self._recheck is not None:
             self._reproduce(checkpoint, self._sample(checkpoint)[0][: self._recheck], compute, noun, edited)
-        elif states and not changed and all(self._parts.values()) and first in checkpoint.saved:
+        elif states and not changed and sure and first in checkpoint.saved:
             return False
         elif edited:
             numbers = self._sample(checkpoint)[0]
@@ -129,6 +134,11 @@ class Provenance:
         extremes = np.stack([table.argmin(axis=0), table.argmax(axis=0)], axis=1).ravel().tolist()
         order = list(dict.fromkeys([*(numbers[place] for place in extremes), *numbers]))
         return order, _ENOUGH_REPEATING if repeating else _ENOUGH_DISTINCT
+
+
+def _edited_since_start(module: str) -> bool:
+    file = None if module == "__main__" else getattr(sys.modules.get(module), "__file__", None)
+    return bool(file and os.path.exists(file) and os.path.getmtime(file) > psutil.Process().create_time())
 
 
 def _identity_in(checkpoint: Checkpoint) -> tuple[list[Parts], set[str]]:

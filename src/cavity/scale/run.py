@@ -14,7 +14,7 @@ from cavity.scale.batch import Failure, Parcel, Task
 from cavity.scale.checkpoint import ADVICE, Checkpoint
 from cavity.scale.dispatch import Dispatch
 from cavity.scale.seeds import run_seed, task_seed
-from cavity.scale.workers import LocalThreads, OnExecutor, Workers
+from cavity.scale.workers import InDaemon, LocalThreads, OnExecutor, Workers
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -93,7 +93,9 @@ class Run:
         saved = self._checkpoint.saved if self._checkpoint else {}
         settled = False
         if self._checkpoint and self._provenance:
-            settled = self._provenance.settle(self._checkpoint, start, self._compute_again, self._noun)
+            settled = self._provenance.settle(
+                self._checkpoint, start, self._compute_again, self._noun, in_process=self._workers.share_memory
+            )
         first = None if settled and start in saved else start
         wanted = (number for number in numbers() if number == first or number not in saved)
         ready: dict[int, Any] = {}
@@ -166,6 +168,8 @@ def choose_workers(workers: int | None, executor: ExecutorLike, use_threads: boo
             return Workers(share_among(1))
         if use_threads:
             return LocalThreads(count)
+        if _in_daemon():
+            return InDaemon(share_among(1))
         from cavity.scale.processes import LocalProcesses
 
         return LocalProcesses(count)
@@ -182,6 +186,10 @@ def choose_workers(workers: int | None, executor: ExecutorLike, use_threads: boo
 
 def default_processes() -> int:
     """One for each core, except in a daemon process, such as a pool's worker, which may not start any."""
+    return 1 if _in_daemon() else usable_cores()
+
+
+def _in_daemon() -> bool:
     import multiprocessing
 
-    return 1 if multiprocessing.current_process().daemon else usable_cores()
+    return multiprocessing.current_process().daemon

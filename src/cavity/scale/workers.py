@@ -48,6 +48,16 @@ class Workers:
         """End whatever was started for these workers."""
 
 
+class InDaemon(Workers):
+    """Stands for the processes that a daemon was asked to start."""
+
+    def submit(self, batch: Batch) -> Future[Reply]:
+        raise ChildProcessError("a daemon may not have children")
+
+    def outage(self, error: BaseException | None) -> str | None:
+        return "this is a daemon process, such as a pool's worker; use workers=1 here"
+
+
 class OnExecutor(Workers):
     """An executor that belongs to the caller, and is left running."""
 

@@ -11,7 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import MOST_STATES, Floats, Indices, frozen, require, whole_number
-from cavity._core.labelled import Axis, Labelled, Labels, axis_of, integers, labelled, listed, plain_array
+from cavity._core.labelled import (
+    Axis,
+    Labelled,
+    Labels,
+    integers,
+    labelled,
+    listed,
+    plain_array,
+    series_as_dict,
+)
 from cavity.factors.block import Block
 
 _BOOLEANS = (bool, np.bool_)
@@ -38,7 +47,7 @@ class Model:
         self._positions: dict[Hashable, int] | None = None
         self._names: tuple[Hashable, ...] | None = None
         self._state_names: dict[int, tuple[Hashable, ...]] = {}
-        variables = _series_as_dict(variables)
+        variables = series_as_dict(variables, "variables")
         counts = self._take_names(variables) if isinstance(variables, Mapping) else variables
         self._cardinalities = frozen(_cardinality_array(counts))
         sizes = self._cardinalities
@@ -231,12 +240,6 @@ def first_repeat(scopes: NDArray[Any]) -> int | None:
     ordered = scopes if scopes.shape[1] == 2 else np.sort(scopes, axis=1)
     repeats = ordered[:, 1:] == ordered[:, :-1]
     return int(np.argwhere(repeats)[0, 0]) if repeats.any() else None
-
-
-def _series_as_dict(variables: Any) -> Any:
-    if not (hasattr(variables, "iloc") and variables.ndim == 1 and labelled(variables, "variables").named):
-        return variables
-    return dict(zip(axis_of(list(variables.index), "name", "variables").names, variables, strict=True))
 
 
 def _cardinality_array(counts: Any) -> Indices:

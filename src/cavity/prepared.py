@@ -121,7 +121,7 @@ class Plan:
                     log_z[doubts], marginals[:, doubts], *_ = self._row_by_row(conditions, observed[:, doubts], request)
             else:
                 log_z, marginals, exact, converged = self._row_by_row(conditions, observed, request)
-        index = getattr(rows, "index", None) if hasattr(rows, "columns") else None
+        index = getattr(rows, "index" if hasattr(rows, "columns") else "labels", None)
         return RowPosteriors(self.model, log_z, exact, converged, marginals, self._graph.offsets, index)
 
     def _batch_scheme(self, conditions: Conditions, request: Request, count: int) -> Scheme | None:

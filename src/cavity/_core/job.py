@@ -25,6 +25,7 @@ class Spread(Protocol):
     """Workers elsewhere, which compute `task(number, seed)` for each number below `count`."""
 
     workers: int
+    memory: float
 
     def map(self, task: Callable[[int, int], Answer], count: int) -> Iterator[Answer]: ...
 
@@ -100,7 +101,9 @@ class Job:
     @cached_property
     def table_memory(self) -> float:
         """What exact inference may take. It can trade memory for time, so by default it leaves half of what is free."""
-        return free_memory() / 2 if self._memory is None else self._memory
+        if self._memory is not None:
+            return self._memory
+        return min(free_memory(), math.inf if self.spread is None else self.spread.memory) / 2
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self._progress is not None:

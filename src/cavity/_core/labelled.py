@@ -146,6 +146,13 @@ def listed(value: Any, name: str, what: str) -> list[Any]:
     return list(plain_array(value, name).tolist() if hasattr(value, "__array__") else value)
 
 
+def series_as_dict(value: Any, name: str) -> Any:
+    """A Series with labels as a dict, for an argument that takes one. Anything else is left as it is."""
+    if not (hasattr(value, "iloc") and value.ndim == 1 and labelled(value, name).named):
+        return value
+    return dict(zip(axis_of(list(value.index), "label", name).names, value, strict=True))
+
+
 def integers(array: NDArray[Any]) -> NDArray[Any]:
     """Floats as integers if all are whole, as they are in a column with gaps. Anything else is left as it is."""
     whole = array.dtype.kind == "f" and bool((np.abs(array.astype(np.float64)) < 2**53).all() and not (array % 1).any())

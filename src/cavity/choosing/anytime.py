@@ -44,8 +44,8 @@ from cavity.search.subgraphs import narrow
 _FIRST_BP, _MORE_BP, _BP_ALONE, _LINEAR_BOUNDS, _ORDER_SEARCH = 0.03, 0.12, 0.4, 0.04, 0.06
 _COOLING, _CONDITIONING = 0.6, 0.25
 _BP_ROUNDS = 4
-# The first sweep of the linear bounds cannot be cut short.
-_SECONDS_TO_BOUND_AN_EDGE = 3e-7
+# Neither the first sweep of the linear bounds nor that of a run of BP can be cut short.
+_SECONDS_TO_BOUND_AN_EDGE, _SECONDS_TO_RESUME_AN_EDGE = 3e-7, 1e-7
 _RUNGS = (0.01, 0.07, 0.75)
 # A rung's clusters are as large as lets it make this many sweeps, about half in the join graph.
 _SWEEPS, _MOST_SWEEPS, _TOLERANCE = 14, 200, 1e-5
@@ -68,8 +68,7 @@ class AnytimeSolver:
         self.beliefs: Beliefs | None = None
         # How much longer than predicted the sweeps take here.
         self._slowness = 1.0
-        # How far the last run of BP went past its share of the time, to finish its sweep and measure.
-        self._overrun = 0.0
+        self._edges = int(graph.degrees.sum())
 
     def log_z(self) -> float:
         return self.posterior()[1]
@@ -102,27 +101,28 @@ class AnytimeSolver:
             yield stage
 
     def _propagate(self, share: float) -> Knowledge:
-        earlier, left = self.beliefs, self._job.seconds_left
+        earlier = self.beliefs
         with self._job.within(share * self._job.seconds_left, self._job.report) as stage:
             start = self._request.start if earlier is None else lambda _: earlier.log_messages
             solver = LoopySolver(self._graph, self._conditions, BP(), stage, start, self.trust.exact_cost)
             solution, log_z = solver.posterior()
-        self.beliefs, self._overrun = solver.beliefs, (1 - share) * left - self._job.seconds_left
+        self.beliefs = solver.beliefs
         return Knowledge(self._job, solution, log_z, solver.trust)
 
     def _settle(self, known: Knowledge, share: float) -> None:
         """Give BP more time, and more again while that brings its residual down."""
         for _ in range(_BP_ROUNDS):
-            if known.trust.converged or (1 - share) * self._job.seconds_left <= max(2 * self._overrun, 0.0):
+            left = self._job.seconds_left
+            if known.trust.converged or left <= 0 or share * left < _SECONDS_TO_RESUME_AN_EDGE * self._edges:
                 return
             later = self._propagate(share)
             known.solution, known.log_z, known.trust = later.solution, later.log_z, later.trust
-            if later.trust.residuals[-1] > 0.1 * later.trust.residuals[0]:
+            if later.trust.residuals[-1] >= 0.1 * later.trust.residuals[0]:
                 return
 
     def _bound_linearly(self, known: Knowledge, share: float, sweeps: int) -> None:
         with self._stage(known, share) as stage:
-            if self._job.seconds_left > _SECONDS_TO_BOUND_AN_EDGE * self._graph.degrees.sum():
+            if self._job.seconds_left > _SECONDS_TO_BOUND_AN_EDGE * self._edges:
                 add_linear_bounds(known, Problem.of(self._graph, self._conditions, stage), sweeps)
 
     def _try_exact(self, known: Knowledge) -> bool:

@@ -21,6 +21,7 @@ from cavity.conditions import Conditions
 from cavity.junction.planning import plan_scheme, reduce_unless_dense
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.states import best_states
+from cavity.loopy.decode import has_time
 from cavity.loopy.engine import Problem
 from cavity.loopy.method import BP
 from cavity.plan.adjacency import breadth_first, list_adjacency
@@ -59,7 +60,7 @@ class MarginalMap:
             interrupted = True
         method = "search" if self._request.method is None else "mini-buckets"
         trust = Answer(guarantee="bounded", method=method, interrupted=interrupted)
-        if self._weighing.guarantee != "exact" or self.log_weight == -math.inf:
+        if self._upper == math.inf or self._weighing.guarantee != "exact" or self.log_weight == -math.inf:
             self.log_weight, weighing = min(self.log_weight, self._upper), self._weighing
             bounds, unsettled = (weighing.bounds[0], self._upper), weighing.residuals
             return replace(
@@ -92,12 +93,12 @@ class MarginalMap:
             with self._stage(_BOUND) as stage, suppress(TooLargeError):
                 if (clusters := orders.clusters(0.7 * stage.seconds_left / _SWEEPS / SWEEP_COST)) is not None:
                     guesses = self._bound(clusters, orders.maximised, _SWEEPS, stage)
-        if self._upper == math.inf:
+        if self._upper == math.inf and has_time(graph, self._job, passes=4):
             # No choice outweighs all of them together.
             self._upper = next(reweighted_bounds(Problem.of(graph, conditions, self._job)))
         with self._part_of_time(_GUESS) as stage:
             solution = choose(graph, conditions, Request("posterior", BP(), stage)).posterior()[0]
-        if not self._job.out_of_time:
+        if not self._job.out_of_time and has_time(graph, self._job, passes=4):
             with self._part_of_time(_GUESS) as stage:
                 guesses.append(
                     choose(graph, conditions, Request("best_state", None, stage, rng=self._rng)).best_state()[0]

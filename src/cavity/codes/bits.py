@@ -8,6 +8,7 @@ from scipy import sparse
 
 from cavity._core.arrays import Array, frozen, require
 from cavity._core.jit import inline, kernel
+from cavity._core.labelled import plain_array
 
 Bits = NDArray[np.uint8]
 Words = NDArray[np.uint64]
@@ -37,11 +38,8 @@ def _read_only_rows(starts: Places, columns: Places) -> Rows:
 
 def numeric(value: ArrayLike, name: str) -> NDArray[Any]:
     """An argument as an array of real numbers, without a copy if it is one."""
-    try:
-        is_sparse = type(value) is not np.ndarray and sparse.issparse(value)
-        array = np.asarray(value.toarray() if is_sparse else value)  # type: ignore[union-attr]
-    except ValueError:
-        raise ValueError(f"{name} has rows of unequal length") from None
+    is_sparse = type(value) is not np.ndarray and sparse.issparse(value)
+    array = plain_array(value.toarray() if is_sparse else value, name)  # type: ignore[union-attr]
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype.name} values")
     return array

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints, equal_rows, frozen, log_of, real_array, require
+from cavity._core.labelled import integers
 from cavity.codes.bits import (
     Bits,
     Rows,
@@ -185,7 +186,7 @@ def probabilities(priors: ArrayLike, n: int) -> Floats:
 
 
 def _mask(punctured: ArrayLike, n: int) -> Bools:
-    given, mask = numeric(punctured, "punctured"), np.zeros(n, dtype=np.bool_)
+    given, mask = integers(numeric(punctured, "punctured")), np.zeros(n, dtype=np.bool_)
     if given.dtype == np.bool_ and given.shape == (n,):
         return given.copy()
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):

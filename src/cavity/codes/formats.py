@@ -10,8 +10,7 @@ from cavity.codes.code import Code
 from cavity.codes.dense import read_dense
 from cavity.codes.quasi_cyclic import read_qc
 from cavity.codes.stim_models import read_circuit, read_dem
-from cavity.io.files import FilePath, write_text
-from cavity.io.formats import suffix_of
+from cavity.io.files import FilePath, suffix_of, write_text
 
 READERS: dict[str, Callable[[FilePath], Code]] = {
     "alist": read_alist,

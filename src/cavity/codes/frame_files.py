@@ -13,8 +13,7 @@ from cavity.codes.array_files import read_array
 from cavity.codes.bits import Bits
 from cavity.codes.code import Code
 from cavity.codes.row_text import Check, read_rows, require_bits
-from cavity.io.files import FilePath, read_text
-from cavity.io.formats import suffix_of
+from cavity.io.files import FilePath, read_text, suffix_of
 
 _ARRAYS = ("npy", "npz")
 _FORMATS = ("text", "01", *_ARRAYS, *stim_samples.READERS)

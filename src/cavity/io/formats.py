@@ -8,8 +8,7 @@ from cavity.io.banners import declared_format
 from cavity.io.bif import format_bif, read_bif
 from cavity.io.dimacs import read_cnf, read_wcnf
 from cavity.io.edge_list import parse_edges
-from cavity.io.files import FilePath, read_text, write_text
-from cavity.io.files import suffix_of as suffix_of
+from cavity.io.files import FilePath, read_text, suffix_of, write_text
 from cavity.io.foreign import as_model
 from cavity.io.hugin import format_net, read_net
 from cavity.io.libdai import format_fg, read_fg
@@ -93,7 +92,7 @@ _ALIASES = {
     # Its banner then says how to go on.
     "mtx": "edges",
 }
-_CODE_FORMATS = ("alist", "qc", "dem", "stim")
+_CODE_FORMATS = ("alist", "qc", "dem", "stim", "npy", "npz")
 
 
 def format_of(path: FilePath, format: str | None) -> str:

@@ -68,7 +68,7 @@ class SweepScheme(Scheme):
 
     @cached_property
     def thread_memory(self) -> int:
-        return self.vector_memory + 40 * self.factor_entries
+        return self.vector_memory + 56 * self.factor_entries
 
     @cached_property
     def memory(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Indices, Ints, first_largest
 from cavity._core.errors import Impossible
 from cavity._core.jit import as_index, inline, kernel
-from cavity._core.job import ranges
+from cavity._core.job import Job, ranges
 from cavity._core.lanes import lane, one, spread, strip, zero
 from cavity._core.rings import Ring
 from cavity.loopy.engine import CHUNK, Problem
@@ -28,7 +28,7 @@ _MAX = Ring("max")
 _PASSES, _EXTRA_CALLS = 20, 100
 _POLISHING_PASSES = 50
 _SECONDS_PER_SEND, _SECONDS_PER_ENTRY = 1.5e-7, 1.2e-9
-# A pass this short is made even when the time is up.
+# Work this short is done even when the time is up.
 _ALWAYS_AFFORDABLE = 0.02
 # A wider factor is looked at afresh only once it has two variables left. Until then a check or clause rules out
 # nothing, and looking every time would cost the square of its arity.
@@ -61,7 +61,7 @@ def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Ind
     Backtracking and polishing each get about `seconds` of predicted work, on top of the first pass.
     """
     graph, job = problem.graph, problem.job
-    if job.out_of_time and pass_seconds(graph) > _ALWAYS_AFFORDABLE:
+    if not has_time(graph, job, passes=0.3):
         return _favourites(graph, beliefs.shares)
     engine = SequentialEngine(_MAX, problem, beliefs.log_messages)
     layout, network, prior = engine.layout, engine.network, problem.prior.logs
@@ -110,6 +110,10 @@ def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Ind
         if not sum(_polish(_MAX, network, adjacency, search, prior, *piece, scratch) for piece in in_time):
             break
     return search.chosen
+
+
+def has_time(graph: FactorGraph, job: Job, *, passes: float) -> bool:
+    return passes * pass_seconds(graph) <= max(job.seconds_left, _ALWAYS_AFFORDABLE)
 
 
 def pass_seconds(graph: FactorGraph) -> float:

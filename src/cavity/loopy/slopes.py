@@ -54,7 +54,8 @@ class Slopes:
 
 
 def slope_bytes(graph: FactorGraph) -> float:
-    return float(sum(len(g) * (8 * (d := sum(g.shape) - g.arity) + 100) * d for g in graph.groups))
+    lanes = lane_count(graph)
+    return float(sum((len(g) + -len(g) % lanes) * (8 * (d := sum(g.shape) - g.arity) + 200) * d for g in graph.groups))
 
 
 def differentiate(problem: Problem, beliefs: Beliefs) -> Slopes:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cavity._core.arrays import Floats, Indices, Ints
 from cavity.loopy.course import sweep_limit
-from cavity.loopy.decode import decode
+from cavity.loopy.decode import decode, has_time
 from cavity.loopy.engine import Problem, Start
 from cavity.loopy.linearised import Linearised
 from cavity.loopy.method import BP
@@ -67,6 +67,8 @@ def find_fixed_point(problem: Problem, method: BP, start: Start | None, pattern:
     suspect = _shows_symmetry(beliefs, method.tol) or (first_order and is_paramagnet(graph, beliefs.marginals))
     if not suspect or find_forest(graph) is not None:
         return first
+    if not has_time(graph, problem.job, passes=2):
+        return FixedPoint(problem, replace(first.run, converged=False), pattern)
 
     left, ordered = sweep_limit(method, graph) - len(first.run.residuals), _ordered_start(problem, first.pattern)
     second = run_bp(problem, replace(method, max_sweeps=int(np.clip(left, 1, _RIVAL_SWEEPS))), "sum", ordered)

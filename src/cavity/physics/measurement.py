@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from cavity._core.arrays import Floats, real_array, require
+from cavity._core.labelled import series_as_dict
 
 # The name under which a bare number or array is kept.
 VALUE = "value"
 
 
 def measure(function: Callable[[np.random.Generator], Any], _number: int, seed: int) -> dict[str, Any]:
-    answer = function(np.random.default_rng(seed))
+    answer = series_as_dict(function(np.random.default_rng(seed)), "the result")
     if isinstance(answer, Mapping):
         if not answer or not all(isinstance(name, str) for name in answer):
             raise TypeError(f"the keys of the dict must be one or more strings, not {list(answer)!r}")
@@ -65,7 +66,7 @@ class Layout:
 
 
 def _plain(value: Any, name: str) -> Any:
-    # NumPy would take None for NaN, and drop a mask.
+    # NumPy would take None for NaN.
     if value is not None and not np.ma.is_masked(value):
         try:
             return real_array(value, name).tolist()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cavity.cli.app import main
+from cavity.cli.terminal import COMPILING
 
 
 @pytest.fixture
@@ -22,7 +23,9 @@ def run(monkeypatch, capsys):
         monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
         with pytest.raises(SystemExit) as stopped:
             main()
-        return stopped.value.code, *capsys.readouterr()
+        output, errors = capsys.readouterr()
+        # Whether a command compiles depends on which tests ran before it.
+        return stopped.value.code, output, errors.replace(f"{COMPILING}\n", "")
 
     return run
 

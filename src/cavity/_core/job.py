@@ -6,10 +6,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import copy_context
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
 from cavity._core.arrays import non_negative, whole_number
+from cavity._core.compiling import watching
 from cavity._core.errors import OutOfTime, TooLargeError
 from cavity._core.resources import free_memory, installed_memory, usable_cores
 from cavity._core.stopwatch import stopwatch
@@ -49,7 +52,7 @@ class Job:
         self._memory = None if memory is None else _parse_bytes(memory)
         if progress is not None and not callable(progress):
             raise TypeError(f"progress must be a function of (stage, done, total), not {progress!r}")
-        self._progress, self._reporting = progress, threading.Lock()
+        self._progress, self._reporting = progress, threading.RLock()
         # What is left for all searches for elimination orders together, by their own count of work.
         self.search_seconds = 3.0
         # How many single runs an elimination order will stand for, as in a sweep over temperatures.
@@ -57,11 +60,15 @@ class Job:
         self.runs = 1.0 if spread is None else 1 / spread.workers
         self.strict = False
         self._pool: ThreadPoolExecutor | None = None
+        self._exits = ExitStack()
 
     def __enter__(self) -> Self:
+        if self._progress is not None:
+            self._exits.enter_context(watching(self.report))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._exits.close()
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
 
@@ -137,7 +144,7 @@ class Job:
             finally:
                 waiting.clear()
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(items)) - 1)]
+        helpers = [self._pool.submit(copy_context().run, work) for _ in range(min(self.threads, len(items)) - 1)]
         work()
         for helper in helpers:
             helper.result()

@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class _Stopwatch:
@@ -12,15 +14,17 @@ class _Stopwatch:
         with self._lock:
             return (self._paused_at if self._pauses else time.monotonic()) - self._lost
 
-    def pause(self) -> None:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
         with self._lock:
             self._paused_at = self._paused_at if self._pauses else time.monotonic()
             self._pauses += 1
-
-    def resume(self) -> None:
-        with self._lock:
-            self._pauses -= 1
-            self._lost += 0.0 if self._pauses else time.monotonic() - self._paused_at
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                self._lost += 0.0 if self._pauses else time.monotonic() - self._paused_at
 
 
 stopwatch = _Stopwatch()

@@ -5,6 +5,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cavity._core.compiling import STAGE, watching
+
+COMPILING = "Compiling for this machine. Later runs will not wait for it."
 _QUIET_SECONDS = 0.7
 
 
@@ -26,9 +29,10 @@ def printable(text: str) -> str:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
-    """Yield a function for the library's `progress`, or None if nobody is watching."""
+    """Yield a function for the library's `progress`, or None if nobody is watching. Compiling is told either way."""
     if not sys.stderr.isatty():
-        yield None
+        with watching(_tell_of_compiling):
+            yield None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -40,15 +44,29 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
         TimeElapsedColumn(),
     )
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task("preparing (a first run also compiles)", total=None, count="")
+    work = bar.add_task("preparing", total=None, count="")
+    compiler = bar.add_task("compiling for this machine, only once", total=None, count="", visible=False)
+
+    def show(stage: str, done: int, total: int) -> None:
+        # Kernels come in quick succession, so their line stays until the work itself moves on.
+        if stage == STAGE:
+            bar.update(compiler, visible=True, count=f"kernel {total:,}")
+        else:
+            bar.update(compiler, visible=False)
+            bar.update(work, description=stage, completed=done, total=total, count=f"{done:,} of {total:,}")
+
     timer = threading.Timer(_QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total, count=f"{done:,} of {total:,}"
-        )
+        with watching(show):
+            yield show
     finally:
         timer.cancel()
         timer.join()
         if bar.live.is_started:
             bar.stop()
+
+
+def _tell_of_compiling(_stage: str, done: int, total: int) -> None:
+    if (done, total) == (0, 1):
+        tell(COMPILING)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cavity as cv
+from cavity import codes
 
 WET = cv.Model(
     {"rain": ["no", "yes"], "grass": ["dry", "wet"], "hose": ["off", "on"]},
@@ -38,6 +39,14 @@ def ensemble(**options):
 
 def points(positions):
     return np.concatenate([drawn.get_offsets() for drawn in cv.draw(SPINS, positions=positions).axes[0].collections])
+
+
+H = [[1, 1, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1]]
+REPETITION = codes.Code(H, priors=0.1)
+
+
+def error_rates(**channel):
+    return codes.simulate(REPETITION, min_errors=10**6, max_frames=64, rng=0, **channel).fer
 
 
 class Argument(NamedTuple):
@@ -108,6 +117,23 @@ ARGUMENTS = {
     "ensemble degrees": Argument(lambda x: ensemble(degrees=x), [3, 4]),
     "ensemble couplings": Argument(lambda x: ensemble(couplings=x), [0.7, -0.2]),
     "ensemble fields": Argument(lambda x: ensemble(fields=x), [0.7, -0.2]),
+    "Code matrix": Argument(lambda x: codes.Code(x).matrix.toarray(), H),
+    "Code priors": Argument(lambda x: codes.Code(H, priors=x).priors, [0.1, 0.2, 0.3, 0.4]),
+    "Code observables": Argument(lambda x: codes.Code(H, observables=x).observables.toarray(), H[:2]),
+    "Code punctured": Argument(lambda x: codes.Code(H, punctured=x).punctured, [0, 2]),
+    "encode": Argument(codes.Code(H[:2]).encode, [0, 1]),
+    "syndrome": Argument(REPETITION.syndrome, [[0, 0, 0, 1], [0, 1, 1, 1]]),
+    "model syndrome": Argument(lambda x: weights(REPETITION.model(syndrome=x)), [0, 0, 1]),
+    "model llrs": Argument(lambda x: weights(codes.Code(H[:1]).model(x)), [1.0, -2.0, 0.5, 3.0]),
+    "decode llrs": Argument(lambda x: codes.Decoder(codes.Code(H[:1])).decode(x).llrs, [1.0, -2.0, 0.5, 3.0]),
+    "syndromes": Argument(lambda x: codes.Decoder(REPETITION).decode_syndromes(x).errors, [0, 0, 1]),
+    "decoding priors": Argument(
+        lambda x: codes.Decoder(REPETITION).decode_syndromes([0, 1, 0], priors=x).errors, [0.01, 0.02, 0.3, 0.4]
+    ),
+    "ebn0_db": Argument(lambda x: error_rates(ebn0_db=x), [-3.0, 1.0]),
+    "flip_probability": Argument(lambda x: error_rates(flip_probability=x), [0.4, 0.1]),
+    "erasure_probability": Argument(lambda x: error_rates(erasure_probability=x), [0.9, 0.5]),
+    "Relay strengths": Argument(lambda x: codes.Relay(strengths=x).strengths, [-0.2, 0.6]),
     "positions": Argument(points, [[0, 0], [1, 3], [2, 1], [5, 4]], honoured=BY_LABEL),
 }
 
@@ -157,7 +183,15 @@ def test_masked_entries_sets_and_views_of_other_things_are_refused(name):
     masked = np.ma.array(value)
     masked[-1] = np.ma.masked
     graph = nx.Graph([(0, 1, {"weight": 3}), (1, 2, {"weight": 4}), (2, 3, {"weight": 1})])
-    for given in (masked, list(masked), graph.degree, graph.adj, graph.nodes(data=True), {0.5, 0.25}):
+    # A masked LLR is an erased bit.
+    for given in (
+        *[masked] * ("llrs" not in name),
+        list(masked),
+        graph.degree,
+        graph.adj,
+        graph.nodes(data=True),
+        {0.5, 0.25},
+    ):
         with pytest.raises((TypeError, ValueError)):
             call(given)
 
@@ -266,6 +300,13 @@ def test_states_by_name_are_weighed():
     backwards = dict(reversed(best.assignment.items()))
     assert WET.log_weight(backwards) == WET.log_weight(pd.Series(backwards)) == pytest.approx(np.log(0.4))
     assert_allclose(WET.log_weight(pd.DataFrame([backwards] * 2, index=["x", "y"])), np.log([0.4, 0.4]))
+
+
+def test_an_instance_s_series_is_averaged_by_label():
+    def instance(rng):
+        return pd.Series({"low": 1.0, "high": 3.0}).sample(frac=1, random_state=rng)
+
+    assert cv.disorder_average(instance, 10, rng=0, workers=1).mean == {"low": 1.0, "high": 3.0}
 
 
 def test_marginals_compute_as_an_array():

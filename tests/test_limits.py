@@ -1,223 +1,158 @@
-"""The machine's, a container's and a worker's limits, and workers that go away."""
+"""Limits on time and memory, and models that are too wide. Nothing here reads a clock: benchmarks/limits.py does."""
 
-import multiprocessing
-import os
-import socket
-import subprocess
-import sys
-import threading
-import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
+import tracemalloc
 
-import cloudpickle
-import proclimits
-import psutil
+import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from oracles import random_case
 
 import cavity as cv
-from cavity._core import resources
 from cavity._core.job import Job
-from cavity._core.resources import free_memory, installed_memory, usable_cores
-from cavity.scale.spread import spread_over
+from cavity._core.stopwatch import stopwatch
+from cavity.plan import ordering
+from cavity.plan.minors import dense_minor
 
-GIB = 2**30
+
+def complete_graph(n):
+    return np.column_stack(np.triu_indices(n, 1))
 
 
-def forget_limits():
-    proclimits.clear_cache()
-    for reading in (resources._cpu_quota, resources._process_memory, resources._container_room):
-        reading.cache_clear()
+def random_formula(n, rng):
+    scopes = rng.integers(n, size=(int(3.9 * n), 3))
+    scopes = scopes[(np.diff(np.sort(scopes), axis=1) > 0).all(axis=1)]
+    return cv.Model([2] * n, [cv.Clause(scopes, negated=rng.integers(2, size=scopes.shape))])
+
+
+def minor_of(edges, free):
+    scopes = [(np.arange(0, edges.size + 1, 2), edges.astype(np.int32).ravel())]
+    return dense_minor(scopes, free, np.bincount(edges.ravel(), minlength=len(free)), Job())
+
+
+def peak_memory(call):
+    """The bytes that a call takes, whether it answers or is refused."""
+    tracemalloc.start()
+    try:
+        call()
+    except cv.TooLargeError:
+        pass
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return peak
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
-    """Pretend to be on 64 cores with 48 of 64 GiB free, in cgroups that are ordinary files."""
-
-    def enter(membership="", mounts=(), files=()):
-        root = tmp_path / "cgroup"
-        kernel = {
-            "_PROC_SELF_CGROUP": membership,
-            "_PROC_SELF_MOUNTINFO": "".join(
-                f"{30 + n} 20 0:{n} / {root / folder} rw - {kind} cgroup rw,{folder}\n"
-                for n, (folder, kind) in enumerate(mounts)
-            ),
-            "_PROC_MEMINFO": f"MemTotal: {64 * GIB // 1024} kB\n",
-            "_SYS_CPU_ONLINE": "0-63\n",
-        }
-        for name, content in kernel.items():
-            (tmp_path / name).write_text(content)
-            monkeypatch.setattr(f"proclimits._cgroup.{name}", tmp_path / name)
-        for name, content in dict(files).items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(f"{content}\n")
-        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB, available=48 * GIB))
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-        forget_limits()
-
-    if sys.platform != "linux":
-        pytest.skip("cgroups are Linux's")
-    yield enter
-    forget_limits()
+def no_search(monkeypatch):
+    monkeypatch.setattr(ordering, "empty_graph", lambda *_: pytest.fail("an order was searched for"))
 
 
-def version_2(group, memory, cpu):
-    usage = {"memory.current": GIB // 2, "memory.stat": "inactive_file 0", "cpu.stat": "usage_usec 0"}
-    return {f"{group}/{name}".lstrip("/"): x for name, x in (usage | {"memory.max": memory, "cpu.max": cpu}).items()}
+@pytest.fixture
+def ticks(monkeypatch):
+    """A clock that moves by a millisecond whenever it is read."""
+    readings = iter(range(10**9))
+    monkeypatch.setattr(stopwatch, "now", lambda: next(readings) / 1000)
 
 
-def version_1(group):
-    return {
-        f"memory/{group}/memory.limit_in_bytes": 2 * GIB,
-        f"memory/{group}/memory.usage_in_bytes": GIB // 2,
-        f"memory/{group}/memory.stat": "total_inactive_file 0",
-        f"cpu/{group}/cpu.cfs_quota_us": 200_000,
-        f"cpu/{group}/cpu.cfs_period_us": 100_000,
-    }
+@pytest.mark.usefixtures("no_search")
+def test_dense_graphs_and_expanders_are_known_to_be_wide_without_a_search(rng):
+    plan = cv.prepare(cv.ising(complete_graph(300), 0.01))
+    assert (plan.exact, plan.width, plan.cost.at_least) == (False, 299, True)
+    formula = random_formula(15_000, rng)
+    for evidence in ({}, {0: 1, 1: 0}):
+        assert cv.prepare(formula, evidence=evidence).width >= 62
+    with pytest.raises(cv.TooLargeError, match="or more"):
+        cv.top_states(formula, 2)
 
 
-V1, V2 = [("memory", "cgroup"), ("cpu", "cgroup")], [("", "cgroup2")]
-LIMITED = {
-    "container, v1": ("4:memory:/\n1:cpu:/\n", V1, version_1("")),
-    "Slurm, v1": ("4:memory:/slurm/job_7\n1:cpu:/slurm/job_7\n", V1, version_1("slurm/job_7")),
-    "container, v2": ("0::/\n", V2, version_2("", 2 * GIB, "150000 100000")),
-    "Slurm, v2": (
-        "0::/slurm/job_7/step_0/task_0\n",
-        V2,
-        version_2("slurm/job_7", 2 * GIB, "200000 100000")
-        | version_2("slurm/job_7/step_0/task_0", "max", "max 100000"),
-    ),
-}
+@pytest.mark.parametrize("seed", range(8))
+def test_a_minor_is_never_wider_than_the_graph(seed):
+    """Each vertex joins some of the `width` before it, so that eliminating them in turn has at most that width."""
+    rng, width = np.random.default_rng(seed), [40, 61, 70, 100][seed % 4]
+    later, gap = np.divmod(np.flatnonzero(rng.random(600 * width) < [1.0, 0.9][seed // 4]), width)
+    edges = rng.permutation(700)[np.column_stack([later, later + gap + 1])]
+    found = minor_of(edges, np.ones(700, dtype=np.bool_))
+    assert found is None or 62 <= found.width <= width
+    assert found is not None or width < 100
 
 
-def limits(_rng=None):
-    return [installed_memory(), free_memory(), usable_cores()]
+def test_evidence_and_zeros_can_make_a_dense_graph_narrow(rng):
+    edges = complete_graph(200)
+    glass = cv.ising(edges, rng.normal(size=len(edges)) / 14)
+    assert cv.infer(glass, evidence=dict.fromkeys(range(190), 0)).guarantee == "exact"
+    tied = cv.Model([2] * 200, [cv.Parity(edges)])
+    assert cv.infer(tied, evidence={0: 1}).guarantee == "exact"
 
 
-def average(function, instances=4, **options):
-    return cv.disorder_average(function, instances, rng=0, **options)
+def test_a_dense_component_costs_the_others_nothing(rng):
+    easy, _ = random_case(0, "soft", loops=3)
+    n = len(easy.variables)
+    whole = cv.Model([2] * (n + 200), [*easy.factors, cv.Ising(complete_graph(200) + n, 0.001)])
+    post = cv.infer(whole)
+    assert post.method == "junction tree and bp"
+    assert post.marginals[:n, 0] == pytest.approx(cv.infer(easy).marginals[:, 0], abs=1e-12)
 
 
-@pytest.mark.parametrize("name", LIMITED)
-def test_a_containers_or_a_batch_jobs_limits_count(name, machine):
-    machine(*LIMITED[name])
-    assert limits() == [2 * GIB, 1.5 * GIB, 2]
-    assert average(limits, workers=1).mean.tolist() == [2 * GIB, 1.5 * GIB, 1]
-    with pytest.raises(cv.TooLargeError, match=r"the limit is 2\.147 GB"):
-        Job().reserve(3 * GIB, "this")
+@pytest.mark.parametrize("shape", ["dense", "sparse"])
+def test_the_search_for_an_order_gives_up_after_linear_work(shape, monkeypatch):
+    edges = complete_graph(700) if shape == "dense" else cv.graphs.random_regular(40_000, 6, rng=0)
+    size, graphs, empty_graph = edges.max() + 1, [], ordering.empty_graph
+    monkeypatch.setattr(ordering, "empty_graph", lambda *given: graphs.append(empty_graph(*given)) or graphs[-1])
+    scopes = np.arange(0, edges.size + 1, 2), edges.astype(np.int32).ravel()
+    found = ordering.search_order(*scopes, np.full(size, 2), np.zeros(size, dtype=np.bool_), 30.0, Job())
+    assert sorted(found.turns) == list(range(size))
+    assert found.costs.max() == np.inf
+    assert max(len(graph.targets) for graph in graphs) <= 100 * len(edges)
 
 
-def test_workers_divide_the_memory_and_so_do_their_own_workers(machine):
-    def nested(_rng):
-        with ThreadPoolExecutor(2) as inner:
-            return average(limits, executor=inner).mean
-
-    machine()
-    with ThreadPoolExecutor(4) as pool:
-        assert average(limits, executor=pool).mean.tolist() == [16 * GIB, 12 * GIB, 1]
-        assert average(limits, executor=pool, workers=2).mean.tolist() == [32 * GIB, 24 * GIB, 1]
-        assert average(nested, executor=pool).mean.tolist() == [8 * GIB, 6 * GIB, 1]
-        assert spread_over(pool).memory == 12 * GIB
-    assert limits() == [64 * GIB, 48 * GIB, 64]
+def test_planning_that_was_cut_short_claims_no_width_and_no_huge_cost():
+    with pytest.raises(cv.TooLargeError) as refusal:
+        cv.infer(cv.ising(cv.graphs.lattice((14, 14)), 0.3), method=cv.Exact(), time_limit=0)
+    assert refusal.value.cost.width in (None, 14)
+    assert refusal.value.cost.seconds < 1
 
 
-@pytest.mark.slow
-def test_processes_divide_the_memory():
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        for options in ({"workers": 2}, {"executor": pool}):
-            assert average(lambda _: installed_memory(), **options).mean == installed_memory() / 2
+@pytest.mark.usefixtures("ticks")
+def test_more_states_than_the_time_allows_are_refused(rng):
+    glass = cv.ising(cv.graphs.lattice((4, 4)), rng.normal(size=24))
+    assert len(cv.top_states(glass, 10, time_limit=0.5)) == 10
+    with pytest.raises(cv.TooLargeError, match=r"allows about \d+ states, not 30000"):
+        cv.top_states(glass, 30_000, time_limit=0.5)
 
 
-def assert_stopped(function, cause, **options):
-    """The error names the cause and no instance, and keeps what was finished."""
-    with pytest.raises(cv.TaskError, match=f"^the run stopped: .*{cause}") as caught:
-        average(function, 10**4, **options)
-    if done := caught.value.number:
-        assert_array_equal(caught.value.finished.values, average(lambda rng: rng.normal(), done, workers=1).values)
-    return done
+@pytest.mark.usefixtures("ticks")
+def test_temperatures_that_the_time_does_not_reach_are_marked():
+    magnet = cv.ising(cv.graphs.lattice((6, 6)), 1.0, fields=0.1)
+    curve = cv.sweep(magnet, np.linspace(0.05, 0.25, 100), method=cv.BP(), time_limit=0.2)
+    assert not curve.reliable[-1]
+    assert np.isfinite([*curve.quantities.values()]).all()
+    assert curve.log_z[-1] == pytest.approx(curve.entropy[-1] - 0.25 * curve.energy[-1])
 
 
-def after_five(action):
-    return lambda _stage, done, _total: done == 5 and action()
+@pytest.mark.parametrize("beta", [0.5, 300.0])
+@pytest.mark.parametrize("style", ["soft", "zeros", "spins"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_run_that_is_cut_short_reports_the_free_entropy_of_its_beliefs(seed, style, beta):
+    model, rng = random_case(seed, style.replace("spins", "soft"), loops=4)[0], np.random.default_rng(seed)
+    if style == "spins":
+        model = cv.ising(complete_graph(6), rng.normal(size=15), fields=rng.normal(size=6))
+    if cv.partition_function(model).log_z > -np.inf:
+        post = cv.infer(model, beta=beta, method=cv.BP(max_sweeps=2), evidence={0: 0} if style == "spins" else None)
+        assert post.log_z == pytest.approx(post.entropy - beta * post.energy)
 
 
-def slow_normal():
-    return lambda rng: time.sleep(0.02) or rng.normal()
+@pytest.mark.parametrize("method", [None, cv.BP()])
+def test_further_questions_keep_to_the_memory(method):
+    check = cv.Model([2] * 24, [cv.Parity(range(24))])
+    post = cv.infer(check, memory="50MB", method=method)
+    best = cv.most_probable(check, memory="50MB", method=cv.BP())
+    for ask in (post.factor_beliefs, post.messages.beliefs, best.messages.beliefs, lambda _: post.joint(range(22))):
+        with pytest.raises(cv.TooLargeError, match="the limit is 50 MB"):
+            ask(0)
 
 
-def test_an_executor_that_is_shut_down_is_named():
-    with ThreadPoolExecutor(2) as pool:
-        stop = after_five(lambda: pool.shutdown(cancel_futures=True))
-        assert assert_stopped(slow_normal(), "shut ?down", executor=pool, progress=stop) >= 5
-
-
-def test_a_daemon_process_uses_itself_by_default_and_explains_a_refusal(monkeypatch):
-    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    assert average(lambda _: os.getpid()).mean == os.getpid()
-    assert assert_stopped(lambda rng: rng.normal(), "daemon process.*workers=1", workers=2) == 0
-
-
-@pytest.mark.slow
-def test_a_function_that_workers_cannot_import_is_not_blamed_on_an_instance(tmp_path, monkeypatch):
-    (module := tmp_path / "only_on_the_client.py").write_text("def f(rng): return rng.normal()")
-    monkeypatch.syspath_prepend(tmp_path)
-    from only_on_the_client import f
-
-    module.unlink()
-    assert assert_stopped(f, "cannot load the function.*only_on_the_client", workers=2) == 0
-
-
-@contextmanager
-def cluster(folder, *, scheduler_has_cavity=True, worker_has_cavity=True):
-    """A scheduler, and a worker of two threads and 1.5 GB, in processes of their own."""
-    from distributed import Client
-
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
-    local += ["--dashboard-address", "127.0.0.1:0"]
-    sizes = ["--no-nanny", "--nthreads", "2", "--memory-limit", "1500MB", "--local-directory", str(folder)]
-    with ExitStack() as stack:
-        processes = []
-        for role, words, has_cavity in (
-            ("scheduler", ["--port", str(port)], scheduler_has_cavity),
-            ("worker", [address, *sizes], worker_has_cavity),
-        ):
-            program = "import sys; sys.modules['cavity'] = None\n" * (not has_cavity)
-            program += f"from distributed.cli.dask_{role} import main; main()"
-            command = [sys.executable, "-c", program, *words, *local]
-            processes.append(stack.enter_context(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL)))
-            stack.callback(processes[-1].kill)
-        client = stack.enter_context(Client(address, set_as_default=False))
-        client.wait_for_workers(1)
-        yield client
-
-
-@pytest.mark.slow
-def test_a_dask_workers_threads_share_its_limit_and_its_scheduler_needs_no_cavity(tmp_path):
-    from distributed import Client
-
-    with cluster(tmp_path, scheduler_has_cavity=False) as client:
-        installed, free = average(lambda _: [installed_memory(), free_memory()], executor=client).mean
-        assert 3e8 < free < installed == 750e6
-        assert 3e8 < spread_over(client).memory < 750e6
-        by_hand = cloudpickle.dumps(installed_memory)
-        assert client.submit(lambda: cloudpickle.loads(by_hand)()).result() == 750e6
-
-        for as_executor in (False, True):
-            for closing in (lambda: other.close(), lambda: threading.Timer(0.05, other.close).start()):
-                with Client(client.scheduler.address, set_as_default=False) as other:
-                    where = {"executor": other.get_executor() if as_executor else other}
-                    assert (
-                        assert_stopped(slow_normal(), "client (was|is) closed", progress=after_five(closing), **where)
-                        >= 5
-                    )
-
-
-@pytest.mark.slow
-def test_dask_workers_without_cavity_are_named(tmp_path):
-    with cluster(tmp_path, worker_has_cavity=False) as client:
-        assert assert_stopped(lambda rng: rng.normal(), "worker cannot load cavity", executor=client) == 0
+@pytest.mark.parametrize("megabytes", [10, 20, 40])
+@pytest.mark.parametrize("method", [None, cv.BP()])
+def test_a_sweep_over_many_states_keeps_to_the_memory(method, megabytes):
+    chain = cv.potts(cv.graphs.chain(4), [1.0, -0.5, 2.0], q=300)
+    cv.sweep(chain, [0.5, 1.0], method=method)
+    assert peak_memory(lambda: cv.sweep(chain, [0.5, 1.0], method=method, memory=1e6 * megabytes)) < 1e6 * megabytes

@@ -168,7 +168,8 @@ def most_probable(
             states = solver.best_state()[0]
             weight = log_weight(graph, conditions, states)
             found: dict[str, Any] = {"positions": range(graph.size), "states": states, "log_weight": weight}
-            best = BestState(model=model, conditions=conditions, beliefs=solver.beliefs, **found, **vars(solver.trust))
+            found |= {"beliefs": solver.beliefs, "limits": job.limits}
+            best = BestState(model=model, conditions=conditions, **found, **vars(solver.trust))
         _guard_choice(best, graph, over is not None, job)
     return _finished(best)
 

@@ -145,13 +145,14 @@ class _OfModel:
     model: Model
     conditions: Conditions
     beliefs: Beliefs | None = None
+    limits: dict[str, Any] = field(default_factory=dict)
 
     @property
     def messages(self) -> Messages:
         """The messages on the model's own factor graph."""
         if self.beliefs is None or self.beliefs.graph.blocks != self.model.factors:
             raise ValueError("this answer has no messages on the model's own graph; use method=BP()")
-        return Messages(self.beliefs)
+        return Messages(self.beliefs, self.limits)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -159,7 +160,6 @@ class Posterior(PartitionFunction, _OfModel):
     """The distribution of a model under evidence. All but the marginals and ln Z is computed when asked for."""
 
     solution: Solution
-    limits: dict[str, Any]
     rng: Seed = None
 
     @property
@@ -196,8 +196,9 @@ class Posterior(PartitionFunction, _OfModel):
         """The joint marginal of a few variables, with an axis for each in the order asked."""
         positions = self.model.distinct_indices(variables, "variables")
         size = math.prod(int(self.model.cardinalities[i]) for i in positions)
-        for job, each in ((Job(), 64), (Job(**self.limits), 8)):
-            job.reserve(each * size, f"a joint of {len(positions)} variables", "ask for fewer, or draw samples")
+        Job(**self.limits).reserve(
+            64 * size, f"a joint of {len(positions)} variables", "ask for fewer, or draw samples"
+        )
         return self.solution.joint(positions)
 
     def correlation(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
@@ -238,6 +239,7 @@ class Posterior(PartitionFunction, _OfModel):
         """The joint marginal on each scope of `model.factors[block]`, as (m, *shape)."""
         factors, graph = self.model.factors[block_number(block, len(self.model.factors))], self.solution.graph
         if graph.homes[block] is not None:
+            factors.reserve_beliefs(Job(**self.limits))
             return self.solution.factor_beliefs(block)
         if factors.arity == 1:
             return np.asarray(self.marginals.flat[graph.offsets[factors.scopes] + np.arange(factors.shape[0])])

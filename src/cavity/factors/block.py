@@ -98,9 +98,18 @@ class Block(ABC):
         states = np.moveaxis(np.indices(self.shape, dtype=np.int32), 0, -1)
         return np.asarray(self.log_levels[:, self.level(states)])
 
+    @property
+    def table_bytes(self) -> int:
+        """What `log_tables` takes."""
+        return math.prod(self.shape) * (8 * len(self.log_levels) + 4 * self.arity + 16)
+
+    def reserve_beliefs(self, job: Job) -> None:
+        """Refuse to find these factors' beliefs if that would take more than a job's memory."""
+        size = 32 * len(self) * math.prod(self.shape) + self.table_bytes
+        job.reserve(size, f"finding the beliefs of {self!r}", "ask for joint() of fewer variables")
+
     def _reserve_tables(self) -> None:
-        entries = math.prod(self.shape) * (8 * len(self.log_levels) + 4 * self.arity + 16)
-        Job().reserve(entries, f"expanding {self!r} into tables", "keep the factors in their own form")
+        Job().reserve(self.table_bytes, f"expanding {self!r} into tables", "keep the factors in their own form")
 
     @abstractmethod
     def level(self, states: NDArray[Any]) -> Ints:

@@ -116,6 +116,10 @@ class Table(Block):
         block._define(given_values=None if self.given_values is None else ordered(self.values))
         return block
 
+    @property
+    def table_bytes(self) -> int:
+        return 0
+
     def log_tables(self) -> Floats:
         return self.log_values
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cavity._core.arrays import Floats, Ints
-from cavity._core.job import Job, ranges
+from cavity._core.job import ranges
 from cavity._core.rings import Ring
 from cavity.factors.block import Block
 from cavity.factors.mass import Mass, expectation, normalised_logs
@@ -69,7 +69,6 @@ class Beliefs:
     def weighted_tables(self, block: Block, log_cavities: list[Floats]) -> Floats:
         if not (len(block) and block.arity):
             return np.ones((len(block), *block.shape))
-        Job().reserve(32 * len(block) * math.prod(block.shape), "these factors' beliefs", "ask for joint() instead")
         tables, logs = block.log_tables(), outer_sum(log_cavities)
         logs = logs + self._tempered(tables.reshape(len(tables), -1))
         return np.ascontiguousarray(np.exp(normalised_logs(logs)[1]).T).reshape(len(block), *block.shape)

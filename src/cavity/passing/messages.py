@@ -1,8 +1,11 @@
 """Messages, as users read them."""
 
+from typing import Any
+
 import numpy as np
 
 from cavity._core.arrays import Floats, whole_number
+from cavity._core.job import Job
 from cavity.factors.mass import normalised_logs
 from cavity.passing.beliefs import Beliefs
 from cavity.passing.weights import temper
@@ -16,8 +19,8 @@ class Messages:
     message to a factor is zero, and the message to the variable has no effect on any belief.
     """
 
-    def __init__(self, beliefs: Beliefs) -> None:
-        self._beliefs = beliefs
+    def __init__(self, beliefs: Beliefs, limits: dict[str, Any]) -> None:
+        self._beliefs, self._limits = beliefs, limits
 
     def to_variables(self, block: int, *, log: bool = False) -> list[Floats]:
         """ν̂_{a→i}, from each factor of a block to its variables."""
@@ -31,6 +34,7 @@ class Messages:
     def beliefs(self, block: int) -> Floats:
         """Each factor's weights times its incoming messages, as (m, *shape) tables that sum to 1."""
         cavities, factors = self.to_factors(block, log=True), self._beliefs.graph.blocks[block]
+        factors.reserve_beliefs(Job(**self._limits))
         return self._beliefs.weighted_tables(factors, [cavity.T for cavity in cavities])
 
     def _log_messages(self, number: int) -> list[Floats]:

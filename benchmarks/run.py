@@ -11,6 +11,7 @@ import curves
 import decoding
 import exact
 import glasses
+import limits
 import reading
 import scaling
 import scoreboard
@@ -27,6 +28,8 @@ PARTS = {
     "rows": exact.evidence_rows,
     "reading": reading.bif_files,
     "planning": exact.planning,
+    "wide": limits.planning,
+    "limits": limits.time_limits,
     "sweeps": glasses.sweeps,
     "optima": glasses.optima,
     "gset": glasses.gset,
@@ -45,7 +48,19 @@ PARTS = {
 }
 
 
-WITHOUT_DATA = ("lattices", "chain", "planning", "sweeps", "disorder", "slices", "threads", "size", "start-up")
+WITHOUT_DATA = (
+    "lattices",
+    "chain",
+    "planning",
+    "wide",
+    "limits",
+    "sweeps",
+    "disorder",
+    "slices",
+    "threads",
+    "size",
+    "start-up",
+)
 
 
 def main():

@@ -128,6 +128,20 @@ def test_temperatures_that_the_time_does_not_reach_are_marked():
     assert curve.log_z[-1] == pytest.approx(curve.entropy[-1] - 0.25 * curve.energy[-1])
 
 
+@pytest.mark.usefixtures("no_search")
+@pytest.mark.parametrize("limit", [{"time_limit": 0.5}, {"memory": "100MB"}])
+def test_clusters_that_cannot_be_planned_within_a_limit_are_refused(limit):
+    with pytest.raises(cv.TooLargeError, match="planning this model's clusters needs"):
+        cv.infer(cv.ising(complete_graph(500), 0.01), method=cv.JoinGraph(), **limit)
+
+
+def test_with_no_time_at_all_the_first_state_is_still_a_greedy_one(rng):
+    """Setting each spin by those before it gives -E = (2/3) √(2/π) N, and one at random gives 0."""
+    edges = complete_graph(400)
+    best = cv.most_probable(cv.ising(edges, rng.normal(size=len(edges)) / 20), time_limit=0)
+    assert best.log_weight / 400 > 0.45
+
+
 @pytest.mark.parametrize("beta", [0.5, 300.0])
 @pytest.mark.parametrize("style", ["soft", "zeros", "spins"])
 @pytest.mark.parametrize("seed", range(6))

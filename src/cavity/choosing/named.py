@@ -32,6 +32,7 @@ _SEARCH_EFFORT = 30
 
 def clusters_or_scheme(orders: Orders, request: Request, ibound: int) -> Clusters | Scheme:
     """Clusters that split no bucket are a junction tree, which has a quicker engine."""
+    orders.require_affordable()
     maximised = None if orders.late is None else orders.maximised
     for effort in (1, _SEARCH_EFFORT):
         orders.improve(0.1, effort)

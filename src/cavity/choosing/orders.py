@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cavity._core.arrays import Bools, Indices
+from cavity._core.errors import TooLargeError
 from cavity._core.job import Job
 from cavity.bounded.clusters import Clusters, Limit, partition
 from cavity.bounded.passing import sweep_seconds
@@ -15,12 +16,13 @@ from cavity.junction.planning import PATIENT_SECONDS, cost_of, reduce_within
 from cavity.junction.problem import Reduced
 from cavity.junction.scheme import Scheme, Want
 from cavity.junction.tables import total_entries, total_members
-from cavity.plan.cost import Cost
+from cavity.plan.cost import Cost, format_seconds
 from cavity.plan.graph import FactorGraph
 from cavity.plan.ordering import SECONDS_PER_ENTRY, Ordering
 
 # What planning clusters takes for each edge of the graph.
 _SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
+_ALWAYS_AFFORDABLE = 0.5
 
 
 class Orders:
@@ -46,10 +48,27 @@ class Orders:
 
     def affordable(self, share: float, seconds: float | None = None) -> bool:
         """Whether even the smallest clusters can be planned in a share of the time, and fit the memory."""
+        needed, memory = self._planning_cost
+        return memory <= self._job.table_memory and needed <= share * (
+            self._job.seconds_left if seconds is None else seconds
+        )
+
+    def require_affordable(self) -> None:
+        """For a method by name, refuse a model so large that planning its clusters would break a limit."""
+        (seconds, memory), limit = self._planning_cost, self._job.time_limit
+        if seconds > _ALWAYS_AFFORDABLE:
+            self._job.reserve(memory, "planning this model's clusters", "raise the limit, or use BP or TreeReweighted")
+            if limit is not None and seconds > limit:
+                raise TooLargeError(
+                    f"planning this model's clusters needs {format_seconds(seconds)} or more, but the time limit is "
+                    f"{limit:g} s; raise it, or leave the method to be chosen"
+                )
+
+    @cached_property
+    def _planning_cost(self) -> tuple[float, float]:
+        """The seconds and the bytes that the smallest clusters take."""
         edges, entries = total_members(self._graph) + self._graph.size, total_entries(self._graph)
-        needed = edges * _SECONDS_PER_EDGE + 10 * entries * SECONDS_PER_ENTRY
-        fits = edges * _BYTES_PER_EDGE + 64 * entries <= self._job.table_memory
-        return fits and needed <= share * (self._job.seconds_left if seconds is None else seconds)
+        return edges * _SECONDS_PER_EDGE + 10 * entries * SECONDS_PER_ENTRY, edges * _BYTES_PER_EDGE + 64 * entries
 
     @cached_property
     def problem(self) -> Reduced:

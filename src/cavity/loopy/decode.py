@@ -27,7 +27,7 @@ _MAX = Ring("max")
 # Backtracking may take this many times the work of one pass, plus a fixed number of kernel calls.
 _PASSES, _EXTRA_CALLS = 20, 100
 _POLISHING_PASSES = 50
-_SECONDS_PER_SEND, _SECONDS_PER_ENTRY = 1.5e-7, 1.2e-9
+_SECONDS_PER_SEND, _SECONDS_PER_ENTRY = 1.2e-7, 1.2e-9
 # Work this short is done even when the time is up.
 _ALWAYS_AFFORDABLE = 0.02
 # A wider factor is looked at afresh only once it has two variables left. Until then a check or clause rules out
@@ -61,7 +61,7 @@ def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Ind
     Backtracking and polishing each get about `seconds` of predicted work, on top of the first pass.
     """
     graph, job = problem.graph, problem.job
-    if not has_time(graph, job, passes=0.3):
+    if not has_time(graph, job, passes=1.5):
         return _favourites(graph, beliefs.shares)
     engine = SequentialEngine(_MAX, problem, beliefs.log_messages)
     layout, network, prior = engine.layout, engine.network, problem.prior.logs
@@ -118,7 +118,7 @@ def has_time(graph: FactorGraph, job: Job, *, passes: float) -> bool:
 
 def pass_seconds(graph: FactorGraph) -> float:
     """A rough time for one pass, which sends each factor's messages once for each of its variables."""
-    each = (_SECONDS_PER_SEND + _SECONDS_PER_ENTRY * (4 * sum(g.shape) + g.log_levels.shape[1]) for g in graph.groups)
+    each = (_SECONDS_PER_SEND + _SECONDS_PER_ENTRY * (12 * sum(g.shape) + g.log_levels.shape[1]) for g in graph.groups)
     return 1e-6 + sum(group.scopes.size * seconds for group, seconds in zip(graph.groups, each, strict=True))
 
 

@@ -44,6 +44,9 @@ class Annealer:
             self._sweep(np.geomspace(self._melting, self._hot, steps))
         while (progress := (clock.now - began) / seconds) < 1 and self._tick():
             self._sweep(np.full(sweeps, self._hot * (self._cold / self._hot) ** progress))
+        if clock.real and self.replicas.sweep_seconds > _CALL_SECONDS and not self._tick():
+            self._sweep(_QUENCH[:1])
+            return
         for temperature in self._cold * 0.7 ** np.arange(1, 4):
             self._sweep(np.full(1 + sweeps // 2, temperature))
         self._sweep(_QUENCH)

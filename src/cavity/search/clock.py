@@ -7,11 +7,11 @@ class Clock:
     """Under a time limit, `real` seconds. Otherwise predicted ones, so that a seed gives the same answer everywhere."""
 
     def __init__(self, total: float, *, real: bool) -> None:
-        self.total, self._real, self._began, self._counted = total, real, stopwatch.now(), 0.0
+        self.total, self.real, self._began, self._counted = total, real, stopwatch.now(), 0.0
 
     @property
     def now(self) -> float:
-        return stopwatch.now() - self._began if self._real else self._counted
+        return stopwatch.now() - self._began if self.real else self._counted
 
     def count(self, seconds: float) -> None:
         self._counted += seconds

@@ -66,7 +66,7 @@ class Bonds(NamedTuple):
 def bonds_of(land: Landscape, couplings: Floats, fields: Floats, unit: float) -> Bonds:
     adjacency = land.adjacency
     neighbours = adjacency.variables[2 * adjacency.factors.astype(np.int64) + 1 - adjacency.slots]
-    return Bonds(adjacency.starts, neighbours, _single(couplings[adjacency.factors], unit), _single(fields, unit))
+    return Bonds(adjacency.starts, neighbours, _single(couplings, unit)[adjacency.factors], _single(fields, unit))
 
 
 class _SpinReplicas:

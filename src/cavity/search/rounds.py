@@ -8,10 +8,12 @@ import numpy as np
 
 from cavity._core.arrays import Indices
 from cavity._core.job import Job
+from cavity.loopy.decode import has_time
 from cavity.loopy.engine import Problem, Start
 from cavity.search.annealing import Annealer
 from cavity.search.clock import Clock
 from cavity.search.landscape import Landscape, absorb, loss, survey
+from cavity.search.quench import quench
 from cavity.search.reinforcement import least_seconds, reinforce
 from cavity.search.repair import repair
 from cavity.search.replicas import REPLICAS, replicas_of
@@ -20,8 +22,10 @@ from cavity.search.subgraphs import solve_subgraph
 
 # Without a time limit, a search gets this long for each edge, within these bounds.
 _SECONDS_PER_EDGE, _DEFAULT_SECONDS = 5e-5, (0.2, 5.0)
+_CACHED_EDGES, _NEAR, _SLOWEST = 60_000, 2000, 6.0
 _MAX_PRODUCT_SHARE = 0.05
-_CROSSING_SECONDS = 1e-8
+# For each edge: setting replicas up and sweeping them a few times, crossing two states, and weighing the answer.
+_STARTING_SECONDS, _CROSSING_SECONDS, _CLOSING_SECONDS = 8e-8, 1e-8, 3e-8
 # The share of an annealing of spins that is spent before they are tied into blocks.
 _FINE_SHARE = 0.7
 # The first round takes this share of the time, and each is this much longer than the last.
@@ -41,6 +45,8 @@ class Search:
         land, self.spins, self.upper = self._land, is_spin_glass(self._land), self._land.peak
         self._rounding = 0.0
         self._default_seconds = float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS))
+        self._slowness = _slowness(land)
+        self._default_seconds /= self._slowness
         self.run, (self.best, *others) = reinforce(problem, start, _MAX_PRODUCT_SHARE * self.seconds_left)
         self.count(
             min(
@@ -48,6 +54,8 @@ class Search:
                 0.8 * self._default_seconds,
             )
         )
+        if not has_time(problem.graph, self._job, passes=2):
+            quench(land, self.best)
         self.learn(math.inf, others)
 
     def count(self, seconds: float) -> None:
@@ -56,7 +64,9 @@ class Search:
 
     @property
     def seconds_left(self) -> float:
-        return self._default_seconds if self._job.time_limit is None else max(self._job.seconds_left, 0.0)
+        if self._job.time_limit is None:
+            return self._default_seconds
+        return max(self._job.seconds_left - _CLOSING_SECONDS * len(self._land.strides), 0.0)
 
     @property
     def log_weight(self) -> float:
@@ -90,7 +100,8 @@ class Search:
 
     def improve(self, share: float) -> None:
         land, job, clock = self._land, self._job, self._clock(share)
-        if self.proved or not clock.total:
+        least = _STARTING_SECONDS * len(land.strides) * (1.0 if self.spins else 1 + self._slowness)
+        if not clock.total or (clock.real and clock.total < least) or self.proved:
             return
         # Only a time limit lets the answer depend on the number of threads.
         each = 8 * REPLICAS * (len(self.best) + len(land.bases)) + 4 * land.levels.size + 40 * len(land.strides)
@@ -105,6 +116,15 @@ class Search:
             stop.set()
             self.count(clock.total)
             self.learn(math.inf, [chain.best.copy() for chain in chains])
+
+
+def _slowness(land: Landscape) -> float:
+    """How much longer than predicted the work takes, where a large model's neighbours lie far apart in memory."""
+    if len(land.strides) <= _CACHED_EDGES:
+        return 1.0
+    variables, edges = land.adjacency.variables, land.adjacency.edges
+    scattered = float(np.mean(np.abs(variables[edges[:-1]] - variables[edges[1:] - 1]) > _NEAR))
+    return 1 + scattered * min(1.5 * math.log2(len(land.strides) / _CACHED_EDGES), _SLOWEST)
 
 
 class _Chain:
@@ -142,7 +162,7 @@ class _Chain:
         annealer = Annealer(replicas_of(land, self.best, self._rng), clock, self._going)
         share = _EXACT_SHARE_OF_SPINS if self._spins else _EXACT_SHARE
         length = max(_FIRST_ROUND * clock.total, 10 * REPLICAS * _CROSSING_SECONDS * len(land.strides))
-        while (known := loss(land, self.best)) > self._goal and self._going():
+        while self._going() and (known := loss(land, self.best)) > self._goal:
             self._stage = (
                 f"{-math.inf if known[0] else land.peak - known[1]:.9g} ≤ log weight ≤ {land.peak - self._goal[1]:.9g}"
             )
@@ -165,7 +185,10 @@ class _Chain:
         end = self._clock.now + seconds
         crossing = REPLICAS * (1 + self._spins) * _CROSSING_SECONDS * len(land.strides)
         annealer.cool(max((_FINE_SHARE if self._spins else 1) * seconds - crossing, 0.3 * seconds))
-        first, *others = sorted(annealer.replicas.states(), key=lambda states: loss(land, states))
+        # Weighing a replica of a large model takes long, so under a limit some may be left out.
+        replicas = enumerate(annealer.replicas.states())
+        in_time = (states for number, states in replicas if not number or not self._clock.real or self._going())
+        first, *others = sorted(in_time, key=lambda states: loss(land, states))
         for other in others:
             if self._going():
                 self._cross(land, first, other)

@@ -17,6 +17,7 @@ from cavity.plan.adjacency import breadth_first
 from cavity.plan.graph import FactorGraph
 from cavity.search.landscape import Landscape, allowed_counts, position
 
+_SECONDS_TO_FILL = 1e-8
 _NOBODY = np.empty(0, dtype=np.int64)
 _NO_TABLES = flatten([])
 
@@ -39,7 +40,7 @@ def solve_subgraph(land: Landscape, states: Indices, centre: int, count: int, la
     free = narrow(land, order[counts[order] > 1], np.diff(land.offsets), largest)
     scheme = Scheme(held_problem(land, states, free), np.arange(len(free), dtype=np.int32), Want.NOTHING, len(free))
     states[free] = best_states(scheme, 1, job)[0][1]
-    return scheme.seconds + 1e-3
+    return scheme.seconds + _SECONDS_TO_FILL * scheme.factor_entries + 1e-3
 
 
 def narrow(land: Landscape, order: Indices, counts: Ints, largest: int) -> Indices:

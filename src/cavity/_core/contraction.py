@@ -257,6 +257,13 @@ def _raised(ring: Ring, plain: Ring, logs: Lanes, power: float) -> Lanes:
 
 
 @inline
+def _powered(ring: Ring, plain: Ring, factor: Lanes, powers: Powers | None, number: int) -> Lanes:
+    if powers is not None:
+        return _raised(ring, plain, factor, powers.inputs[number])
+    return factor
+
+
+@inline
 def _run(
     ring: Ring,
     plain: Ring,
@@ -300,20 +307,28 @@ def _run(
                 for j in range(level + 1):
                     offset += axes[_DIGIT, j] * space.strides[k, axes[_PLACE, j]]
                 where_, run, step = space.maps[k], operands[_RUN, k], operands[_STEP, k]
-                left = run
-                for v in range(vectors):
-                    at = offset + where_[v << 3]
-                    prefetch(entries, at + _AHEAD)
-                    if left < SIMD_WIDTH:
+                left, number_in = run, operation.first + k
+                # The two usual cases have loops without a choice in them.
+                if run < SIMD_WIDTH:
+                    for v in range(vectors):
+                        prefetch(entries, offset + where_[v << 3] + _AHEAD)
                         factor = gather(ring, entries, places(ring, where_, v, None), offset)
-                    elif step:
-                        factor = load_at(ring, entries, at)
-                    else:
-                        factor = spread(ring, entries[at])
-                    if powers is not None:
-                        factor = _raised(ring, plain, factor, powers.inputs[operation.first + k])
-                    product[v] = source[v] * factor
-                    left += run - SIMD_WIDTH if left <= SIMD_WIDTH else -SIMD_WIDTH
+                        product[v] = source[v] * _powered(ring, plain, factor, powers, number_in)
+                elif step and run % SIMD_WIDTH == 0:
+                    for v in range(vectors):
+                        prefetch(entries, offset + where_[v << 3] + _AHEAD)
+                        factor = load_at(ring, entries, offset + where_[v << 3])
+                        product[v] = source[v] * _powered(ring, plain, factor, powers, number_in)
+                else:
+                    for v in range(vectors):
+                        at = offset + where_[v << 3]
+                        prefetch(entries, at + _AHEAD)
+                        if left < SIMD_WIDTH:
+                            factor = gather(ring, entries, places(ring, where_, v, None), offset)
+                        else:
+                            factor = load_at(ring, entries, at) if step else spread(ring, entries[at])
+                        product[v] = source[v] * _powered(ring, plain, factor, powers, number_in)
+                        left += run - SIMD_WIDTH if left <= SIMD_WIDTH else -SIMD_WIDTH
 
             for v in range(vectors):
                 term = product[v]

@@ -13,8 +13,8 @@ from pathlib import Path
 from numba.core import config
 from numba.misc.appdirs import user_cache_dir
 
-# Room for every kernel of about ten versions or kinds of processor.
-MOST_BYTES = 200_000_000
+# Room for every kernel of about a dozen versions or kinds of processor.
+MOST_BYTES = 100_000_000
 # A process that is killed as it writes leaves its unfinished file.
 _ABANDONED_SECONDS = 24 * 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size

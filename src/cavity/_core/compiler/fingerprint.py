@@ -21,8 +21,8 @@ from numba.core.registry import cpu_target
 
 # What these files teach the compiler, such as the meaning of `+` on lanes, is not reached through any name.
 RULES = (
-    "compiler/fingerprint.py", "compiler/functions.py", "compiler/linking.py", "compiler/lowering.py",
-    "compiler/pipeline.py", "lanes.py", "rings.py", "vector_math.py", "vectors.py",
+    "compiler/arguments.py", "compiler/fingerprint.py", "compiler/functions.py", "compiler/linking.py",
+    "compiler/lowering.py", "compiler/pipeline.py", "lanes.py", "rings.py", "vector_math.py", "vectors.py",
 )  # fmt: skip
 _SETTINGS = (
     "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_JIT", "DISABLE_JIT", "ENABLE_AVX", "EXTEND_VARIABLE_LIFETIMES",

@@ -12,20 +12,10 @@ from numba.core.runtime import rtsys
 class _Library(JITCodeLibrary):  # type: ignore[misc]
     """One function's LLVM code."""
 
-    # The symbols that Numba looks up from outside.
-    exports: tuple[str, ...] = ()
-
     def add_linking_library(self, library: Any) -> None:
         # Numba's runtime counts references, which kernels do not.
         if library is not rtsys.library:
             self._linking_libraries.append(library)
-
-    def _optimize_functions(self, module: Any) -> None:
-        # Simplifying a helper here saves doing so in each of its callers. A wrapper only unpacks Python's arguments.
-        for function in module.functions:
-            if not function.is_declaration and function.name not in self.exports:
-                builder = self._codegen._pass_builder()
-                builder.getFunctionPassManager().run(function, builder)
 
     def _link_callees(self, module: Any) -> None:
         reached = [self]
@@ -39,6 +29,12 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
 
 
 class KernelLibrary(_Library):
+    # The symbols that Numba looks up from outside.
+    exports: tuple[str, ...] = ()
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Leave everything until the helpers are in."""
+
     def finalize(self) -> None:
         self._codegen._check_llvm_bugs()
         self._link_callees(module := self._final_module)
@@ -53,6 +49,13 @@ class KernelLibrary(_Library):
 
 
 class HelperLibrary(_Library):
+    def _optimize_functions(self, module: Any) -> None:
+        # Simplifying a helper here saves doing so in each of its callers.
+        for function in module.functions:
+            if not function.is_declaration:
+                builder = self._codegen._pass_builder()
+                builder.getFunctionPassManager().run(function, builder)
+
     def finalize(self) -> None:
         self._finalized = True
 

@@ -10,26 +10,22 @@ from collections import defaultdict
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import cgutils, ir, types
+from numba.core import cgutils, ir, types, typing
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.lowering import Lower
-from numba.extending import models, register_model
+
+from cavity._core.compiler.arguments import Address
 
 _SIGNED_RANGES = (types.range_state32_type, types.range_state64_type)
 
 
-class Whole(types.Type):  # type: ignore[misc]
-    """An argument that is passed as one value, where Numba would pass each field of each array in it."""
-
-    def __init__(self, layout: Any) -> None:
-        self.layout = layout
-        super().__init__(f"whole {layout}")
-
-
-@register_model(Whole)
-class _WholeModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, whole: Whole) -> None:
-        super().__init__(manager, whole, whole.layout)
+def scalar_call(context: Any, function: Any, args: Any) -> Any:
+    """The signature of `min` or `max` of two numbers, for which Numba would compile a function. Otherwise None."""
+    numbers = len(args) == 2 and all(isinstance(kind, types.Integer | types.Float) for kind in args)
+    if not numbers or getattr(function, "typing_key", None) not in (min, max):
+        return None
+    common = context.unify_types(*map(types.unliteral, args))
+    return typing.signature(common, common, common)
 
 
 class LeanLower(Lower):  # type: ignore[misc]
@@ -47,10 +43,18 @@ class LeanLower(Lower):  # type: ignore[misc]
         }
         self._hints = {header: _rolled_loop(self.module) for header in sorted(set(self._headers.values()))}
 
+    def extract_function_arguments(self) -> None:
+        given = zip(self.fndesc.argtypes, super().extract_function_arguments(), strict=True)
+        self.fnargs = [self.builder.load(value) if isinstance(kind, Address) else value for kind, value in given]
+
     def lower_block(self, block: Any) -> None:
         for statement in block.body:
             self.loc = statement.loc
-            self.lower_inst(statement)
+            self.debuginfo.mark_location(self.builder, self.loc.line)
+            if isinstance(statement, ir.Assign):
+                self.storevar(self.lower_assign(self.typeof(statement.target.name), statement), statement.target.name)
+            else:
+                self.lower_inst(statement)
         if id(block) in self._headers:
             self.builder.block.terminator.set_metadata("llvm.loop", self._hints[self._headers[id(block)]])
 
@@ -72,11 +76,22 @@ class LeanLower(Lower):  # type: ignore[misc]
         # Numba first looks for three rules that take a constant operand. Only powers have one.
         if function in (operator.pow, operator.ipow):
             return super().lower_binop(result, expr, function)
-        signature, typing = self.fndesc.calltypes[expr], self.context.typing_context
+        signature = self.fndesc.calltypes[expr]
         operands = tuple(map(self._cast_var, (expr.lhs, expr.rhs), signature.args))
-        kind = typing.resolve_value_type(function)
-        rule = self.context.get_function(kind, typing.resolve_function_type(kind, signature.args, {}))
-        return self.context.cast(self.builder, rule(self.builder, operands), signature.return_type, result)
+        value = self._rule(function, signature.args)(self.builder, operands)
+        return self.context.cast(self.builder, value, signature.return_type, result)
+
+    def _rule(self, function: Any, args: tuple[Any, ...]) -> Any:
+        kind = self.context.typing_context.resolve_value_type(function)
+        return self.context.get_function(kind, self.context.typing_context.resolve_function_type(kind, args, {}))
+
+    def _lower_call_normal(self, function: Any, expr: Any, signature: Any) -> Any:
+        if scalar_call(self.context.typing_context, function, signature.args) is None:
+            return super()._lower_call_normal(function, expr, signature)
+        first, second = self.fold_call_args(function, signature, expr.args, expr.vararg, ())
+        # As in Python, the first wins a tie, and a comparison with NaN.
+        beats = self._rule(operator.lt if function.typing_key is min else operator.gt, signature.args)
+        return self.builder.select(beats(self.builder, (second, first)), second, first)
 
     # Arrays
 

@@ -5,14 +5,15 @@ import inspect
 from functools import cache
 from typing import Any
 
-from numba.core import compiler, typed_passes, types, typing, untyped_passes
+from numba.core import compiler, ir_utils, ssa, typed_passes, types, typing, untyped_passes
 from numba.core.compiler_machinery import LoweringPass, PassManager, register_pass
 from numba.core.funcdesc import PythonFunctionDescriptor
 from numba.core.registry import cpu_target
 
+from cavity._core.compiler.arguments import passed_as
 from cavity._core.compiler.fingerprint import fingerprint
 from cavity._core.compiler.linking import HelperLibrary, KernelLibrary
-from cavity._core.compiler.lowering import LeanLower, Whole
+from cavity._core.compiler.lowering import LeanLower, scalar_call
 
 # Kernels allocate nothing, so reference counting is off. Fast-math stays off: infinities carry meaning.
 OPTIONS = {"nopython": True, "error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
@@ -27,15 +28,14 @@ class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
         for step in (
             untyped_passes.TranslateByteCode,
             untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
             *([untyped_passes.InlineClosureLikes] if has_inner_functions else []),
             untyped_passes.RewriteSemanticConstants,
             untyped_passes.DeadBranchPrune,
             untyped_passes.GenericRewrites,
-            untyped_passes.ReconstructSSA,
+            _SingleAssignment,
             untyped_passes.DeadBranchPrune,
             typed_passes.NopythonTypeInference,
-            typed_passes.PreLowerStripPhis,
+            _StripPhis,
             typed_passes.InlineOverloads,
             _Lowering,
         ):
@@ -50,6 +50,27 @@ def compile_helper(function: Any, args: tuple[Any, ...], *, inline: bool) -> Any
     cpu_target.options.parse_as_flags(flags, OPTIONS | {"no_cpython_wrapper": True, "forceinline": inline})
     contexts = cpu_target.typing_context, cpu_target.target_context
     return compiler.compile_extra(*contexts, function, args, None, flags, {}, pipeline_class=Pipeline)
+
+
+# Numba's versions of these two passes also work out every variable's lifetime, which only reference counts need.
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _SingleAssignment(untyped_passes.ReconstructSSA):  # type: ignore[misc]
+    _name = "cavity_single_assignment"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = ssa.reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StripPhis(typed_passes.PreLowerStripPhis):  # type: ignore[misc]
+    _name = "cavity_strip_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -68,8 +89,7 @@ class _Lowering(LoweringPass):  # type: ignore[misc]
             state.func_ir, state.typemap, state.return_type, state.calltypes, mangler=_symbol,
             inline=state.flags.forceinline, noalias=False, abi_tags=(),
         )  # fmt: skip
-        if not is_kernel:
-            description.argtypes = tuple(Whole(context.get_value_type(kind)) for kind in state.args)
+        description.argtypes = tuple(passed_as(kind, from_python=is_kernel) for kind in state.args)
         library = (KernelLibrary if is_kernel else HelperLibrary)(context.codegen(), description.qualname)
         if is_kernel:
             library.exports = (description.llvm_cpython_wrapper_name, description.env_name)
@@ -104,7 +124,7 @@ def _remembering_context() -> Any:
         if keywords or not all(isinstance(kind, types.Type) for kind in args):
             return shared.resolve_function_type(function, args, keywords)
         if (call := (function, *args)) not in known:
-            known[call] = shared.resolve_function_type(function, args, keywords)
+            known[call] = scalar_call(shared, function, args) or shared.resolve_function_type(function, args, keywords)
         return known[call]
 
     context.resolve_function_type = resolve

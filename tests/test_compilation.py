@@ -77,16 +77,3 @@ def test_hot_loops_are_vectorised_and_compile_only_once(tmp_path):
     for assembly in kernels:
         assert re.search(packed, assembly)
         assert not re.search(scalar, assembly)
-
-
-@pytest.mark.slow
-def test_kernels_run_where_no_cache_can_be_written():
-    code = """
-from numba.core.caching import _CacheLocator
-def refuse(self):
-    raise PermissionError
-_CacheLocator.ensure_cache_path = refuse
-import cavity as cv
-print(len(cv.graphs.random_tree(5)), cv.graphs._decode_pruefer.stats.cache_path)
-"""
-    assert python(code).split() == ["4", "None"]

@@ -87,7 +87,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Itera
         yield f"{type(value).__name__} {function.__module__} {function.__qualname__}"
         if function in seen:
             yield str(seen[function])
-        elif function.__module__.partition(".")[0] not in _VERSIONED:
+        elif str(function.__module__).partition(".")[0] not in _VERSIONED:
             seen[function], (text, used) = len(seen), _read_code(function.__code__)
             enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
             yield text

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from numba import typeof
 from numba.core import serialize, types, typing
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -79,7 +80,8 @@ class Helper:
 
             def generic(self, args: Any, keywords: Any) -> Any:
                 given = parameters.bind(*args, **keywords).arguments
-                kinds = tuple(given.get(name, types.Omitted(p.default)) for name, p in parameters.parameters.items())
+                wanted = parameters.parameters.items()
+                kinds = tuple(given[name] if name in given else typeof(each.default) for name, each in wanted)
                 return compiled_for(kinds).signature.replace(pysig=parameters)
 
         @lower_builtin(self, types.VarArg(types.Any))  # type: ignore[untyped-decorator]

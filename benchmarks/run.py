@@ -15,6 +15,7 @@ import limits
 import reading
 import scaling
 import scoreboard
+import start_up
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -44,7 +45,7 @@ PARTS = {
     "map": scoreboard.best_states,
     "threads": scaling.threads,
     "size": scaling.size,
-    "start-up": scaling.start_up,
+    "start-up": start_up.start_up,
 }
 
 

@@ -1,10 +1,6 @@
-"""More threads, more spins, and the start of a process."""
+"""More threads, and more spins."""
 
 import multiprocessing
-import os
-import subprocess
-import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -100,28 +96,3 @@ def size():
     )
     per_bond = peak / (2 * sides[1] ** 2)
     yield Row("10⁷ spins, peak memory a bond", f"{per_bond:.0f} bytes", "", "", "under 150", per_bond < 150)
-
-
-def start_up():
-    def command(*words, fresh=False):
-        def run():
-            with tempfile.TemporaryDirectory() as cache:
-                environment = os.environ | ({"NUMBA_CACHE_DIR": cache} if fresh else {})
-                subprocess.run(words, check=True, capture_output=True, env=environment)
-
-        return run
-
-    bare = command(sys.executable, "-c", "import numba; numba.njit(lambda: 0)()")
-    for name, kind in (("pump", "auto"), ("ring", "auto"), ("ring", "bp")):
-        words = (Path(sys.executable).with_name("cavity"), "infer", cv.examples.path(name), "--method", kind)
-        with cores(1):
-            base, warm, cold = best_times(bare, command(*words), command(*words, fresh=True), rounds=3)
-        for state, time, limit in (("warm", warm, 1.5), ("first run ever", cold, 10)):
-            result, goal = f"{time / base:.2f}× the time", (f"at most {limit}×", time <= limit * base)
-            yield Row(
-                f"cavity infer {name}.uai --method {kind}, {state}",
-                seconds(time),
-                f"bare Numba {seconds(base)}",
-                result,
-                *goal,
-            )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from cavity._core.compiling import STAGE, watching
 
-COMPILING = "Compiling for this machine. Later runs will not wait for it."
+COMPILING = "Compiling for this machine. A first run takes longer."
 _QUIET_SECONDS = 0.7
 
 
@@ -45,7 +45,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     )
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     work = bar.add_task("preparing", total=None, count="")
-    compiler = bar.add_task("compiling for this machine, only once", total=None, count="", visible=False)
+    compiler = bar.add_task("compiling for this machine", total=None, count="", visible=False)
 
     def show(stage: str, done: int, total: int) -> None:
         # Kernels come in quick succession, so their line stays until the work itself moves on.

@@ -1,0 +1,173 @@
+"""Compiling ahead: every kind of question is asked of small models, one for each form that a kernel can take."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from cavity import codes, graphs
+from cavity._core.compiler.cache import cache
+from cavity._core.errors import CavityError
+from cavity._core.job import Job, Progress
+from cavity.bounded.methods import JoinGraph, MiniBuckets, TreeReweighted
+from cavity.conditions import Conditions
+from cavity.exact.method import Exact
+from cavity.factors.clause import Clause
+from cavity.factors.table import Table
+from cavity.loopy.engine import Problem
+from cavity.loopy.method import BP, Schedule
+from cavity.model import Model
+from cavity.passing.weighted import summarise
+from cavity.physics.population import population_dynamics
+from cavity.physics.sweep import sweep
+from cavity.plan.graph import FactorGraph
+from cavity.prepared import prepare
+from cavity.questions import infer, most_probable, top_states
+from cavity.result import Posterior
+from cavity.search.cooling import Population
+from cavity.search.landscape import survey
+from cavity.search.movers import mover_of
+from cavity.spin_models import ising
+
+# Kernels run on probabilities at the first, and on logarithms at the second.
+_BETAS = (0.3, 1000.0)
+
+
+def warm_up(progress: Progress | None = None) -> list[Path]:
+    """Put every kernel into the cache, and return the folders that hold them."""
+    steps, job, failures = list(_steps()), Job(progress=progress), len(cache.failures)
+    # Rough answers serve here, so warnings that they are rough would only mislead.
+    with job, warnings.catch_warnings(action="ignore", category=UserWarning):
+        for done, step in enumerate(steps):
+            job.report("warming up", done, len(steps))
+            step()
+            if len(cache.failures) > failures:
+                raise CavityError(
+                    f"compiled kernels cannot be saved in {cache.failures[-1]}; "
+                    "set NUMBA_CACHE_DIR to a folder that you can write to, now and in later runs"
+                )
+        job.report("warming up", len(steps), len(steps))
+    return list(cache.used)
+
+
+def _steps() -> Iterator[Callable[[], object]]:
+    yield _ensembles
+    # Ising pairs, other binary factors and larger variables each have kernels of their own.
+    for build in (_spins, partial(_tables, 2), partial(_tables, 3)):
+        yield from (partial(ask, build) for ask in (_trees, _junction_trees, _bounds, _searches, _large_models))
+        yield from (partial(_propagation, build, schedule) for schedule in get_args(Schedule))
+    yield from (partial(_huge_factor, 2, 18), partial(_huge_factor, 3, 12), _constraints, _codes)
+
+
+Builder = Callable[[np.ndarray], Model]
+
+
+def _spins(edges: np.ndarray) -> Model:
+    return ising(edges, np.random.default_rng(0).normal(size=len(edges)), fields=0.1)
+
+
+def _tables(q: int, edges: np.ndarray) -> Model:
+    logs = np.random.default_rng(0).normal(size=(len(edges), q, q))
+    return Model([q] * (int(edges.max()) + 1), [Table(edges, log_values=logs), Table([0], log_values=logs[0, 0])])
+
+
+def _inspect(posterior: Posterior) -> list[object]:
+    last = len(posterior.marginals) - 1
+    return [posterior.energy, posterior.factor_beliefs(0), posterior.sample(2, rng=0), posterior.joint([0, last])]
+
+
+def _trees(build: Builder) -> None:
+    model = build(graphs.random_tree(12, rng=0))
+    most_probable(model)
+    for beta in _BETAS:
+        _inspect(posterior := infer(model, beta=beta))
+        posterior.joint([0, 5, 11])
+        if max(model.cardinalities) == 2:
+            posterior.correlation(*np.triu_indices(12))
+    infer(ising([[0, 1, 2]], 1.0, fields=0.1)).correlation(*np.triu_indices(3))
+
+
+def _junction_trees(build: Builder) -> None:
+    model = build(graphs.lattice(3, 3))
+    for beta in _BETAS:
+        _inspect(infer(model, beta=beta, evidence={4: 0}, method=Exact()))
+    top_states(model, 2)
+    most_probable(model, over=[0, 1])
+    prepare(model).infer_many([{0: 0}, {1: 1}])
+    for betas in ([1.0], np.linspace(0.1, 1, 16)):
+        sweep(model, betas)
+
+
+def _propagation(build: Builder, schedule: Schedule) -> None:
+    model, method = build(graphs.lattice(3, 3)), BP(schedule=schedule)
+    most_probable(model, method=method, warm_start=most_probable(model, method=method))
+    for beta in _BETAS:
+        _ = infer(model, beta=beta, method=method, warm_start=infer(model, beta=beta, method=method)).stability
+    if schedule == "parallel":
+        _inspect(infer(model, beta=_BETAS[0], method=method))
+        sweep(model, _BETAS, method=method)
+
+
+def _large_models(build: Builder) -> None:
+    """Threads share a large model's factors in chunks, whose messages meet in kernels of their own."""
+    model, method = build(graphs.lattice(300, 300)), BP(schedule="parallel", tol=0, max_sweeps=1)
+    most_probable(model, method=method)
+    for beta in _BETAS:
+        infer(model, beta=beta, method=method)
+
+
+def _huge_factor(q: int, arity: int) -> None:
+    """A factor that would leave most lanes idle is worked on without them."""
+    logs = np.random.default_rng(0).normal(size=(q,) * arity)
+    model = Model([q] * arity, [Table(range(arity), log_values=logs), Table([0, 1], 1 + np.eye(q))])
+    most_probable(model, method=BP(schedule="parallel", max_sweeps=2))
+    infer(model, method=TreeReweighted(max_sweeps=1))
+    for beta in _BETAS:
+        _ = infer(model, beta=beta, method=BP(schedule="parallel")).stability
+
+
+def _bounds(build: Builder) -> None:
+    model = build(graphs.lattice(4, 4))
+    for method in (JoinGraph(ibound=2), MiniBuckets(ibound=2, samples=100), TreeReweighted(max_sweeps=2)):
+        _inspect(infer(model, beta=_BETAS[0], method=method, rng=0))
+    most_probable(model, method=MiniBuckets(ibound=2), rng=0)
+
+    # Whether a question gets as far as cooling a population depends on the clock, so that stage is run by hand.
+    graph, job = FactorGraph(model.cardinalities, model.factors), Job(threads=1)
+    land = survey(Problem.of(graph, Conditions.check(model, None, None, 1.0), job))
+    population = Population(land, mover_of(land), 64, np.random.default_rng(0), job)
+    population.cool(1.0)
+    summarise(graph, population.states(), population.weights, population.families, population.log_z)
+
+
+def _searches(build: Builder) -> None:
+    most_probable(build(graphs.random_regular(150, 5, rng=0)), memory="10MB", rng=0)
+
+
+def _constraints() -> None:
+    """Zeros rule states out before an exact answer, and break a search's states, which are then repaired."""
+    rng = np.random.default_rng(0)
+    scopes = rng.random((630, 150)).argsort(axis=1)[:, :3]
+    most_probable(Model([2] * 150, [Clause(scopes, negated=rng.random(scopes.shape) < 0.5)]), memory="10MB", rng=0)
+    infer(Model([2] * 4, [Clause(graphs.chain(4, periodic=True))]), evidence={0: 0}, method=Exact())
+
+
+def _ensembles() -> None:
+    population_dynamics(mean_degree=3, fields=0.1, size=100, populations=4, sweeps=4, rng=0)
+
+
+def _codes() -> None:
+    code = codes.regular(96, 3, 6, rng=0)
+    words = code.encode(np.zeros((2, code.k), dtype=np.uint8))
+    noise = np.random.default_rng(0).normal(size=words.shape)
+    for method in (codes.SumProduct(), codes.OSD()):
+        for precision in (np.float32, np.float64):
+            codes.Decoder(code, method).decode(noise.astype(precision))
+    faulty = codes.Code(code.matrix, priors=0.05, observables=np.ones((1, code.n)))
+    codes.Decoder(faulty).decode_syndromes(code.syndrome(words))
+    codes.simulate(faulty, max_frames=64, rng=0, threads=1)
+    codes.simulate(code, ebn0_db=1.0, max_frames=64, rng=0, threads=1)
+    codes.simulate(code, flip_probability=0.1, max_frames=64, rng=0, threads=1)

@@ -3,6 +3,7 @@
 import copy
 import math
 import threading
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,15 +48,18 @@ class Search:
         self._default_seconds = float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS))
         self._slowness = _slowness(land)
         self._default_seconds /= self._slowness
-        self.run, (self.best, *others) = reinforce(problem, start, _MAX_PRODUCT_SHARE * self.seconds_left)
+        with self._job.within(self._job.seconds_left / 2, self._job.report) as stage:
+            seconds = _MAX_PRODUCT_SHARE * self.seconds_left
+            self.run, (self.best, *others) = reinforce(replace(problem, job=stage), start, seconds)
+            # Max-product's state was then chosen in haste. One greedy pass would not mend hard constraints.
+            if not (has_time(problem.graph, stage, passes=2) or problem.graph.hard):
+                quench(land, self.best)
         self.count(
             min(
                 2 * _MAX_PRODUCT_SHARE * self._default_seconds + least_seconds(problem.graph),
                 0.8 * self._default_seconds,
             )
         )
-        if not has_time(problem.graph, self._job, passes=2):
-            quench(land, self.best)
         self.learn(math.inf, others)
 
     def count(self, seconds: float) -> None:

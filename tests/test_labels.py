@@ -1,5 +1,6 @@
 """Users' labelled objects: every argument that takes an array honours their labels or refuses them."""
 
+import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -277,6 +278,8 @@ def test_couplings_follow_the_rows_of_the_edges():
         cv.ising(table)
     with pytest.raises(TypeError, match="pass the graph itself"):
         cv.ising(nx.path_graph(3).edges([0, 1]))
+    with pytest.raises(ValueError, match=r"\(0, 1\) differs from its reverse"):
+        cv.ising({(0, 1): 1.0, (1, 0): 2.0})
     with pytest.raises(TypeError, match="has no order"):
         cv.ising({(0, 1), (1, 2)}, [1, 2])
     with pytest.raises(TypeError, match="integer vertex numbers"):
@@ -307,6 +310,14 @@ def test_an_instance_s_series_is_averaged_by_label():
         return pd.Series({"low": 1.0, "high": 3.0}).sample(frac=1, random_state=rng)
 
     assert cv.disorder_average(instance, 10, rng=0, workers=1).mean == {"low": 1.0, "high": 3.0}
+
+
+def test_a_state_that_pandas_reads_as_a_gap_is_not_taken_for_one():
+    plan, text = cv.prepare(cv.Model({"pain": ["None", "Mild"], "cough": 2})), "pain,cough\nNone,0\nMild,1\n,1\n"
+    with pytest.raises(ValueError, match="may be its state 'None'"):
+        plan.infer_many(pd.read_csv(io.StringIO(text)))
+    answers = plan.infer_many(pd.read_csv(io.StringIO(text), keep_default_na=False))
+    assert answers.marginal("pain")[:, 0].tolist() == [1, 0, 0.5]
 
 
 def test_marginals_compute_as_an_array():

@@ -10,6 +10,8 @@ from cavity._core.arrays import Indices
 from cavity._core.labelled import is_gap
 from cavity.model import Model
 
+_READ_AS_NAN = {"NA", "N/A", "n/a", "<NA>", "#N/A", "#NA", "NaN", "nan", "None", "NULL", "null"}
+
 
 def observed_matrix(model: Model, rows: Any) -> Indices:
     """Return (variables, rows) state indices, with -1 where a variable is unobserved."""
@@ -47,8 +49,21 @@ def _from_frame(model: Model, frame: Any) -> Indices:
         codes, values = frame.iloc[:, number].factorize()
         firsts = np.unique(codes, return_index=True)[1][-len(values) :].tolist()
         states = [_cell(model, variable, value, first)[1] for value, first in zip(values, firsts, strict=False)]
+        if (codes < 0).any():
+            _require_gaps_meant(model, position, states)
         observed[position] = np.array([*states, -1])[codes]
     return observed
+
+
+def _require_gaps_meant(model: Model, position: int, present: list[int]) -> None:
+    """A column with NaN may have held a state such as "None", unless that state is still there to be seen."""
+    names = model.states_at(position)
+    for number, name in enumerate(() if isinstance(names, range) else names):
+        if name in _READ_AS_NAN and number not in present:
+            raise ValueError(
+                f"rows has NaN for variable {model.variables[position]!r}, which may be its state {name!r} as pandas "
+                "reads it; read the file with keep_default_na=False, or mark true gaps with fillna('')"
+            )
 
 
 def _cell(model: Model, variable: Hashable, state: Any, row: int | None) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from cavity._core.arrays import MOST_VARIABLES, Floats, Indices, finite_array, r
 from cavity._core.labelled import Axis, Labels, axis_of, integers, is_graph_view, labelled, listed, plain_array
 from cavity.factors.block import one_or_each, scope_array
 from cavity.model import first_repeat
+from cavity.plan.mirrored import mirroring
 from cavity.plan.repeats import first_with_same_variables
 
 _WEIGHT_COLUMNS, _VERTEX_COLUMNS = {"weight", "weights", "w", "coupling", "couplings"}, set("ijklmnuv")
@@ -51,7 +52,7 @@ def read_interactions(edges: Any, couplings: Any, n: int | None) -> Interactions
     strengths = finite_array(ordered, "couplings")
     one_or_each(strengths, count, "couplings")
     terms = [(scopes, strengths[rows] if strengths.ndim else strengths) for rows, scopes in by_order]
-    terms = [add_repeats(*(one_direction(*own) if source.matrix_like else own)) for own in terms]
+    terms = [add_repeats(*(_one_direction(*own, source.names) if source.matrix_like else own)) for own in terms]
     size = max([source.size, len(source.names or ()), *(int(scopes.max()) + 1 for scopes, _ in terms)])
     if n is not None:
         if whole_number(n, "n") < size or (source.names is not None and n != size) or n > MOST_VARIABLES:
@@ -60,14 +61,22 @@ def read_interactions(edges: Any, couplings: Any, n: int | None) -> Interactions
     return Interactions(size, source.names, terms)
 
 
-def one_direction(scopes: Indices, strengths: Floats) -> tuple[Indices, Floats]:
-    """Keep one of the two if every bond is listed in both directions with one coupling, as in a symmetric matrix."""
-    if scopes.shape[1] != 2 or 2 * np.count_nonzero(up := scopes[:, 0] < scopes[:, 1]) != len(scopes):
+def _one_direction(scopes: Indices, strengths: Floats, names: list[Hashable] | None) -> tuple[Indices, Floats]:
+    """Count each bond once if all are listed in both directions, as in a symmetric matrix."""
+    if scopes.shape[1] != 2:
         return scopes, strengths
-    rows = np.column_stack([np.sort(scopes, axis=1), np.broadcast_to(strengths, len(scopes))])
-    there, back = (half[np.lexsort(half.T[::-1])] for half in (rows[up], rows[~up]))
-    mirrored = np.array_equal(there[:, :2], back[:, :2]) and np.allclose(there[:, 2], back[:, 2], rtol=1e-12, atol=0)
-    return (scopes[up], rows[up, 2]) if mirrored else (scopes, strengths)
+    found = mirroring(scopes, each := np.broadcast_to(strengths, len(scopes)))
+    if found.odd_row is not None:
+        edge = tuple(site if names is None else names[site] for site in scopes[found.odd_row].tolist())
+        raise ValueError(
+            f"edges lists its bonds in both directions, but {edge} differs from its reverse; "
+            "make them agree, or pass a plain list, in which repeats add"
+        )
+    return (
+        (scopes, strengths)
+        if found.reversed_rows is None
+        else (scopes[~found.reversed_rows], each[~found.reversed_rows])
+    )
 
 
 def add_repeats(scopes: Indices, strengths: Floats) -> tuple[Indices, Floats]:

@@ -22,10 +22,10 @@ from cavity.io.edge_columns import (
     split_columns,
     without_comments,
 )
-from cavity.io.mirrored import mirroring
 from cavity.io.names import canonical, is_undecoded, shortened
 from cavity.io.numbers import is_number
 from cavity.model import Model
+from cavity.plan.mirrored import mirroring
 from cavity.spin_models import nonzero_terms
 
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cavity.io.mirrored import mirroring
 from cavity.io.numbers import Source
 from cavity.io.triples import read_counted_triples, require_count
 from cavity.model import Model
+from cavity.plan.mirrored import mirroring
 from cavity.spin_models import nonzero_terms
 
 

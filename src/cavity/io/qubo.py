@@ -11,10 +11,10 @@ import numpy as np
 from cavity._core.arrays import Floats, Ints
 from cavity.io.banners import VARTYPE
 from cavity.io.dimod_models import binary_model
-from cavity.io.mirrored import mirroring
 from cavity.io.numbers import Numbers, Source
 from cavity.io.triples import FIRST_ROW, read_counted_triples, read_triples, require_count
 from cavity.model import Model
+from cavity.plan.mirrored import mirroring
 
 _QBSOLV_HEADER = re.compile(r"^[ \t]*p[ \t]+qubo[ \t]+\S+((?:[ \t]+\S+){3})[ \t]*$", re.IGNORECASE | re.MULTILINE)
 

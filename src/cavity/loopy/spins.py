@@ -127,7 +127,9 @@ class SpinEngine:
             for start, stop in ranges(len(group), CHUNK // 4)
         ]
         plain = Ring("linear", ring.width)
-        terms = self.problem.job.map(lambda piece: _bond_log_z(ring, plain, *piece, at_rest, *arrays), pieces)
+        terms = self.problem.job.map(
+            lambda piece: _bond_log_z(ring, plain, piece[0], piece[1], at_rest, *arrays), pieces
+        )
         if not at_rest:
             return beliefs, math.fsum([self._log_scale, *terms, variable_terms(beliefs, self.problem.prior)])
         for start, stop in self._ownership.buckets:

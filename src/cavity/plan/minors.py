@@ -31,7 +31,7 @@ class Minor(NamedTuple):
 
 def dense_minor(scopes: Sequence[tuple[Ints, Indices]], free: Bools, degrees: Ints, job: Job) -> Minor | None:
     """Of tables given by their starts and members, on the `free` variables. None if no hopeless one turns up."""
-    if (count := min(_SEEDS, np.count_nonzero(free))) <= HOPELESS_WIDTH:
+    if (count := min(_SEEDS, int(free.sum()))) <= HOPELESS_WIDTH:
         return None
     # The busiest variables, since a dense core can hide in a sparse graph. Noise scatters those that tie.
     ranks = np.where(free, degrees + np.random.default_rng(0).random(len(free)), -1.0)
@@ -47,7 +47,7 @@ def dense_minor(scopes: Sequence[tuple[Ints, Indices]], free: Bools, degrees: In
         if sizes[-1] < _LEAST_GROWTH * sizes[-2]:
             break
         clusters = grown
-        sizes.append(np.count_nonzero(clusters >= 0))
+        sizes.append(int((clusters >= 0).sum()))
     return None
 
 

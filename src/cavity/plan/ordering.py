@@ -1,6 +1,7 @@
 """The search for an elimination order whose tables are small in total."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +99,7 @@ def search_order(
         better = (tried_totals < totals)[best.components]
         if better.any():
             improved = number if (tried_totals < 0.9 * totals).any() else improved
-            best = Ordering._make(np.where(better, new, old) for new, old in zip(tried, best, strict=True))
+            best = Ordering._make(map(partial(np.where, better), tried, best))
             totals = np.minimum(totals, tried_totals)
     job.search_seconds -= search.spent
     return best

@@ -260,6 +260,12 @@ def test_the_order_of_a_tuples_fields_counts():
     assert [ask(first_field, pair(first=1, second=2))[0] for pair in (one, other)] == [1, 1]
 
 
+def test_a_tuple_that_moves_to_another_module_is_another_type(module):
+    source = "from collections import namedtuple\nPair = namedtuple('Pair', 'first second')"
+    assert ask(first_field, module(before=source).Pair(1, 2)) == (1, True)
+    assert ask(first_field, module(after=source).Pair(1, 2)) == (1, True)
+
+
 def test_bounds_checking_has_code_of_its_own(monkeypatch):
     def last(values, n):
         return values[n]

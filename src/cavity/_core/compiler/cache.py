@@ -13,7 +13,7 @@ from pathlib import Path
 from numba.core import config
 from numba.misc.appdirs import user_cache_dir
 
-# Room for every kernel of about a dozen versions or kinds of processor.
+# Room for every kernel of some twenty versions or kinds of processor.
 MOST_BYTES = 100_000_000
 # A process that is killed as it writes leaves its unfinished file.
 _ABANDONED_SECONDS = 24 * 3600

@@ -73,9 +73,10 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Itera
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype} {value.shape} {value.tobytes().hex()}"
     elif isinstance(value, types.BaseTuple):
-        # A named tuple's type prints without its fields, though their order is compiled in.
-        yield f"{value} {getattr(value, 'fields', '')}"
-        yield from _describe([kind for kind in value if isinstance(kind, types.BaseTuple)], names, seen)
+        # A named tuple's type prints without its module and its fields, though the saved code depends on both.
+        inner = [kind for kind in value if isinstance(kind, types.BaseTuple)]
+        yield str(value)
+        yield from _describe((getattr(value, "instance_class", None), inner), names, seen)
     elif isinstance(value, types.Type):
         yield str(value)
     elif isinstance(value, EnumMeta):

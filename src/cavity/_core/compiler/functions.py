@@ -39,6 +39,9 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     def __reduce__(self) -> str:
         return str(self.__qualname__)
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba would search every installed package for extensions, which loading does not need."""
+
     def compile(self, args: tuple[Any, ...]) -> Any:
         with _undisturbed():
             self._load(args)

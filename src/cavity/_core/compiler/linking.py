@@ -5,6 +5,7 @@ Numba would optimise every helper three times and make machine code of it, and t
 
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.runtime import rtsys
 
@@ -29,7 +30,7 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
 
 
 class KernelLibrary(_Library):
-    # The symbols that Numba looks up from outside.
+    # The symbols that Numba looks up from outside: the entry from Python, and the environment.
     exports: tuple[str, ...] = ()
 
     def _optimize_functions(self, module: Any) -> None:
@@ -46,6 +47,10 @@ class KernelLibrary(_Library):
         builder = self._codegen._pass_builder()
         builder.getModulePassManager().run(module, builder)
         self._finalize_final_module()
+
+    def _get_module_for_linking(self) -> Any:
+        """Numba saves this beside the machine code. Nothing links to a kernel, so only its entry's name is needed."""
+        return llvm.parse_assembly(f'define void @"{self.exports[0]}"() {{ ret void }}')
 
 
 class HelperLibrary(_Library):

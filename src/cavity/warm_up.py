@@ -59,7 +59,7 @@ def _steps() -> Iterator[Callable[[], object]]:
     for build in (_spins, partial(_tables, 2), partial(_tables, 3)):
         yield from (partial(ask, build) for ask in (_trees, _junction_trees, _bounds, _searches, _large_models))
         yield from (partial(_propagation, build, schedule) for schedule in get_args(Schedule))
-    yield from (partial(_huge_factor, 2, 18), partial(_huge_factor, 3, 12), _constraints, _codes)
+    yield from (partial(_huge_factor, 2, 18), partial(_huge_factor, 3, 12), _dense, _constraints, _codes)
 
 
 Builder = Callable[[np.ndarray], Model]
@@ -145,6 +145,13 @@ def _bounds(build: Builder) -> None:
 
 def _searches(build: Builder) -> None:
     most_probable(build(graphs.random_regular(150, 5, rng=0)), memory="10MB", rng=0)
+
+
+def _dense() -> None:
+    """Large models are first tested for being too wide, in one way if they have zeros and in another if not."""
+    edges = np.transpose(np.triu_indices(150, 1))
+    for table in ([[2, 1], [1, 2]], [[2, 1], [1, 0]]):
+        prepare(Model([2] * 150, [Table(edges, table)]))
 
 
 def _constraints() -> None:

@@ -112,9 +112,8 @@ def test_a_terminal_shows_that_it_compiles(cold):
 @pytest.mark.slow
 def test_warming_up_fails_clearly_where_nothing_can_be_saved(tmp_path):
     (tmp_path / "file").touch()
-    script = "import cavity.cli.app as a, cavity.cli.warm_up as w; a.app.add_typer(w.commands); a.main()"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file")}
-    done = subprocess.run([sys.executable, "-c", script, "warm-up"], env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", "cavity", "warm-up"], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert all(part in done.stderr for part in (str(tmp_path / "file"), "Not a directory", "set NUMBA_CACHE_DIR"))
 

@@ -115,6 +115,7 @@ def _large_models(build: Builder) -> None:
     """Threads share a large model's factors in chunks, whose messages meet in kernels of their own."""
     model, method = build(graphs.lattice(300, 300)), BP(schedule="parallel", tol=0, max_sweeps=1)
     most_probable(model, method=method)
+    most_probable(model, time_limit=0)
     for beta in _BETAS:
         infer(model, beta=beta, method=method)
 

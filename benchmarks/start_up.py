@@ -50,7 +50,7 @@ def commands(released, folder):
         base, warm, before = best_times(bare, ours, theirs, rounds=9)
         (cold,), work = best_times(python(*words), rounds=2), f"cavity infer {name}.uai --method {method}"
         yield compared(f"{work}, warm", warm, "bare Numba", base, 1.5)
-        yield compared(f"{work}, warm", warm, "release 0.1.0", before, 1)
+        yield compared(f"{work}, warm", warm, RELEASE, before, 1)
         yield compared(f"{work}, first run ever", cold, "bare Numba", base, 10)
 
 
@@ -58,7 +58,7 @@ def first_calls(released):
     for call in FIRST_CALLS:
         script = f"{GLASS}cv.{call}"
         ours, theirs = best_times(python("-c", script), python("-c", script, source=released), rounds=1)
-        yield compared(f"{call}, 40×40, first run ever", ours, "release 0.1.0", theirs, 0.5)
+        yield compared(f"{call}, 40×40, first run ever", ours, RELEASE, theirs, 0.5)
 
 
 def compared(work, ours, rival, theirs, limit):

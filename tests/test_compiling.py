@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import cavity as cv
 from cavity._core.jit import kernel
 from cavity._core.job import Job
 from cavity.cli.terminal import COMPILING
+from cavity.codes import channels
 
 INFER = [sys.executable, "-m", "cavity", "infer", cv.examples.path("pump")]
 
@@ -127,3 +129,17 @@ def test_after_warming_up_every_kernel_is_there_and_ordinary_calls_need_no_other
     said, findings = done.stdout.splitlines()
     assert list(Path(said.partition("kept in ")[2].partition(" and ")[0]).glob("*.kernel"))
     assert json.loads(findings) == {"never compiled": [], "compiled later": []}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_averages_and_simulations_report_what_their_threads_compile(cold, workers, monkeypatch):
+    def stages_of(call, *args, **options):
+        stages = set()
+        call(*args, **options, progress=lambda stage, *_: stages.add(stage))
+        return stages
+
+    with ThreadPoolExecutor(workers) as pool:
+        assert "compiling" in stages_of(cv.disorder_average, lambda rng: kernel(double)(rng.random()), 2, executor=pool)
+    monkeypatch.setattr(channels, "_strike", kernel(channels._strike.py_func))
+    code = cv.codes.Code([[1, 1, 0], [0, 1, 1]])
+    assert "compiling" in stages_of(cv.codes.simulate, code, flip_probability=0.1, max_frames=64, threads=workers)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import cavity as cv
+from cavity.cli.terminal import COMPILING
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,7 +43,8 @@ def test_commands_in_the_docs_print_what_is_shown(command, shown, tmp_path):
     script = f'cavity() {{ "{sys.executable}" -m cavity "$@"; }}; {command}'
     done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     pattern = ".*".join(map(re.escape, shown.strip().split("...")))
-    assert re.fullmatch(pattern, (done.stdout + done.stderr).strip(), re.DOTALL), done.stdout + done.stderr
+    printed = done.stdout + done.stderr.replace(f"{COMPILING}\n", "")
+    assert re.fullmatch(pattern, printed.strip(), re.DOTALL), printed
 
 
 def test_the_reference_names_everything_public():

@@ -243,7 +243,7 @@ def test_a_time_limit_stops_the_sweeps_and_progress_is_reported(rng):
     reports = []
     post = cv.infer(glass(rng), method=cv.BP(), time_limit=0, progress=lambda *report: reports.append(report))
     assert (post.converged, post.sweeps) == (False, 1)
-    assert reports[0][:2] == ("belief propagation", 1)
+    assert next(report for report in reports if report[0] != "compiling")[:2] == ("belief propagation", 1)
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ def test_progress_is_reported_and_an_interrupt_leaves_no_threads():
     reports = []
 
     def progress(*report):
-        reports.append(report)
+        reports.extend([report] * (report[0] != "compiling"))
         if len(reports) == 3:
             raise KeyboardInterrupt
 

@@ -1,5 +1,7 @@
 """The commands."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -31,6 +33,8 @@ for module in (sweep, average, draw, decode, simulate, warm_up):
 
 
 def main() -> None:
+    # Python would otherwise search all of Numba's objects for garbage as it exits, a quarter of a short command.
+    atexit.register(gc.freeze)
     sys.unraisablehook = _exit_on_swallowed_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal in cp1252 or ASCII lacks most letters. Standard error does the same by itself.
@@ -275,7 +279,7 @@ def example(
 
 
 def _exit_on_swallowed_interrupt(unraisable: Any) -> None:
-    """While LLVM compiles, Ctrl-C can land in one of its callbacks, where Python would ignore it."""
+    """Ctrl-C can land in a finaliser, such as those of LLVM's objects, where Python would ignore it."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         if sys.stderr.isatty():
             print("\x1b[?25h", file=sys.__stderr__, flush=True)  # The progress bar hides the cursor.

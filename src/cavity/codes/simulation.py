@@ -60,13 +60,15 @@ def simulate(
     >>> print(f"{rates.fer[0]:.3f}")  # 3 p² - 2 p³
     0.028
     """
-    decoder, job = Decoder(code, method, threads=1), Job(threads=threads, progress=progress)
-    channel, values = _points(
-        code, ebn0_db=ebn0_db, flip_probability=flip_probability, erasure_probability=erasure_probability
-    )
-    min_errors = whole_number(min_errors, "min_errors", least=1)
-    limit = _default_frames(code) if max_frames is None else whole_number(max_frames, "max_frames", least=1)
-    trials, limit, counts = Trials(decoder, channel), min(limit, _MOST_FRAMES), dict.fromkeys(values.tolist(), Counts())
+    with Job(threads=threads, progress=progress) as job:
+        decoder = Decoder(code, method, threads=1)
+        channel, values = _points(
+            code, ebn0_db=ebn0_db, flip_probability=flip_probability, erasure_probability=erasure_probability
+        )
+        min_errors = whole_number(min_errors, "min_errors", least=1)
+        limit = _default_frames(code) if max_frames is None else whole_number(max_frames, "max_frames", least=1)
+        trials = Trials(decoder, channel)
+    limit, counts = min(limit, _MOST_FRAMES), dict.fromkeys(values.tolist(), Counts())
     settings = {"job": "simulation", "code": _digest(code), "method": repr(decoder.method), "channel": channel}
     if trials.compared == "observables" and channel != FAULTS:
         # Checkpoints without this setting counted information bits.
@@ -94,9 +96,18 @@ def simulate(
                     if total.frame_errors >= min_errors:
                         return
 
-    with Run(
-        trials, rng=rng, workers=threads, executor=executor, use_threads=True, checkpoint=checkpoint, settings=settings
-    ) as run:
+    with (
+        job,
+        Run(
+            trials,
+            rng=rng,
+            workers=threads,
+            executor=executor,
+            use_threads=True,
+            checkpoint=checkpoint,
+            settings=settings,
+        ) as run,
+    ):
         try:
             for number, value in enumerate(counts, start=1):
                 stage = f"frames at {channel} {value:g} (point {number} of {len(counts)})"

@@ -58,16 +58,19 @@ def disorder_average(
     if workers is None and executor is None:
         workers = min(default_processes(), instances)
     layout, measured = Layout(), list[dict[str, Floats]]()
-    with Run(
-        partial(measure, function),
-        rng=rng,
-        workers=workers,
-        executor=executor,
-        checkpoint=checkpoint,
-        settings={"job": "disorder average"},
-        provenance=provenance,
-        noun="instance",
-    ) as run:
+    with (
+        job,
+        Run(
+            partial(measure, function),
+            rng=rng,
+            workers=workers,
+            executor=executor,
+            checkpoint=checkpoint,
+            settings={"job": "disorder average"},
+            provenance=provenance,
+            noun="instance",
+        ) as run,
+    ):
         job.report("instances", 0, instances)
         try:
             for arrays in run.results(0, instances, read=layout.read):

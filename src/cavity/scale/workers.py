@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from contextvars import copy_context
 
 from cavity._core.resources import Share, as_worker, free_memory, share_among, usable_cores
 from cavity.scale.batch import Batch, Reply, run_batch
@@ -75,6 +76,9 @@ class OnExecutor(Workers):
         return self._slots
 
     def submit(self, batch: Batch) -> Future[Reply]:
+        if self.share_memory:
+            # The caller's `progress` then hears of what these threads compile.
+            return self._executor.submit(copy_context().run, run_batch, batch)
         return self._executor.submit(run_batch, batch)
 
     def outage(self, error: BaseException | None) -> str | None:

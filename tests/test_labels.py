@@ -234,6 +234,8 @@ def test_a_table_follows_the_titles_and_labels_of_a_crosstab():
     for table in (
         pd.crosstab(days.a, days.b),
         pd.crosstab(days.b, days.a),
+        days.groupby(["b", "a"]).size(),
+        {("x", "y"): 4, ("y", "y"): 2, ("x", "x"): 1, ("y", "x"): 3},
         {"x": {"y": 4, "x": 1}, "y": {"x": 3, "y": 2}},
     ):
         model = cv.Model(variables, [cv.Table(["a", "b"], table)])
@@ -320,7 +322,30 @@ def test_a_state_that_pandas_reads_as_a_gap_is_not_taken_for_one():
     assert answers.marginal("pain")[:, 0].tolist() == [1, 0, 0.5]
 
 
+def test_numbered_columns_that_could_be_variables_or_states_are_refused():
+    frame = pd.DataFrame({1: [0.8, 0.2], 0: [0.9, 0.1]})
+    assert cv.infer(cv.Model([2] * 3), likelihoods=frame).marginal(0)[0] == pytest.approx(0.9)
+    with pytest.raises(ValueError, match="could be variables or states"):
+        cv.infer(cv.Model([2] * 2), likelihoods=frame)
+
+
+@pytest.mark.parametrize("columns", ["ijv", "IJV", "ijK", "uvx"])
+def test_a_third_column_is_not_taken_for_a_spin(columns):
+    with pytest.raises(ValueError, match="has the columns"):
+        cv.ising(pd.DataFrame([[0, 1, 3], [1, 2, 4]], columns=list(columns)))
+
+
+def test_vertices_numbered_from_one_add_no_spin():
+    graph = nx.Graph([(1, 2, {"weight": 0.5}), (2, 3, {"weight": 0.5})])
+    table = nx.to_pandas_edgelist(graph)
+    for edges in (graph.edges, {(3, 2): 0.5, (1, 2): 0.5}, table, table.set_index(["source", "target"])):
+        assert cv.infer(cv.ising(edges)).log_z == pytest.approx(np.log(8 * np.cosh(0.5) ** 2))
+        assert cv.ising(edges, n=5).variables == range(5)
+
+
 def test_marginals_compute_as_an_array():
     post = cv.infer(cv.ising([], fields=[0.5, -1.0], n=2))
     assert_allclose(post.marginals @ [1, -1], np.tanh([0.5, -1.0]))
     assert_allclose([1, 1] @ (2 * post.marginals - post.marginals), np.asarray(post.marginals).sum(axis=0))
+    with pytest.raises(TypeError, match="goes by position"):
+        post.marginals @ pd.Series({1: -1, 0: 1})

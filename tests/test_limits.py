@@ -112,6 +112,13 @@ def test_planning_that_was_cut_short_claims_no_width_and_no_huge_cost():
 
 
 @pytest.mark.usefixtures("ticks")
+@pytest.mark.parametrize("limit", [0.002, 0.004, 0.006])
+def test_a_refusal_says_that_planning_stopped(limit):
+    with pytest.raises(cv.TooLargeError, match=r"more than .* \(planning stopped there"):
+        cv.infer(cv.ising(cv.graphs.random_regular(6000, 3, rng=0), 0.3), method=cv.Exact(), time_limit=limit)
+
+
+@pytest.mark.usefixtures("ticks")
 def test_more_states_than_the_time_allows_are_refused(rng):
     glass = cv.ising(cv.graphs.lattice((4, 4)), rng.normal(size=24))
     assert len(cv.top_states(glass, 10, time_limit=0.5)) == 10

@@ -104,3 +104,20 @@ def test_a_large_cold_model_is_judged_by_its_neighbourhoods(rng):
     n = 20_000
     chain = cv.ising(cv.graphs.chain(n), rng.choice([-1.0, 1.0], n - 1), fields=rng.choice([-1.0, 1.0], n))
     assert cv.infer(chain, beta=1e7).entropy == pytest.approx(cv.infer(chain, beta=100).entropy)
+
+
+def test_a_state_that_only_a_likelihood_favours_is_not_taken_for_the_ground_state():
+    model = cv.ising([[0, 1]], -1.0, fields=[2, 3, 1e-9], n=3)
+    for post in answered(cv.infer, model, beta=1e12, likelihoods={2: [1e-15, 1]}):
+        assert post.marginal(2)[0] == 1
+    clear = cv.ising([[0, 1]], -1.0, fields=[2, 3, 1], n=3)
+    assert cv.infer(clear, beta=1e12, likelihoods={2: [1e-15, 1]}).marginal(2)[0] == 1
+
+
+def test_small_weights_that_break_a_tie_among_huge_ones_are_seen_or_refused():
+    triangle, fields = [[0, 1], [1, 2], [0, 2]], [1, 2, -3]
+    assert cv.most_probable(cv.ising(triangle, -1e12, fields=fields)).states.tolist() == [0, 0, 1]
+    assert cv.most_probable(cv.ising(triangle, -1.0), beta=1e18).log_weight == 1e18
+    for question in (cv.most_probable, lambda model: cv.top_states(model, 3)):
+        with pytest.raises(cv.TooLargeError, match="rounding hides"):
+            question(cv.ising(triangle, -1e18, fields=fields))

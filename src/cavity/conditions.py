@@ -59,7 +59,7 @@ def evidence_indices(model: Model, evidence: Evidence) -> dict[int, int]:
         try:
             position, index = model.index(variable), model.state_index(variable, state)
         except ValueError as error:
-            advice = "; leave out what is unobserved, as dropna() does" * is_gap(state)
+            advice = "; leave out what is unobserved, as dropna() does" if is_gap(state) else ""
             raise ValueError(f"evidence: {error}{advice}") from None
         if found.setdefault(position, index) != index:
             raise ValueError(f"evidence gives variable {variable!r} two different states")
@@ -97,22 +97,19 @@ def _likelihood_tables(model: Model, likelihoods: Any) -> tuple[Table, ...]:
 def _by_variable(model: Model, given: Labelled) -> Iterator[tuple[int, Any]]:
     """Each row with its variable's position. A frame whose labels say so has the variables in its columns."""
     variables = model.variable_axis(fill=1.0)
-    if given.values.ndim == 2 and len(given.labels) == 2 and given.named:
-        turned = Labelled(given.values.T, given.labels[::-1])
-        given = turned if _fits(model, turned) and not _fits(model, given) else given
+
+    def fits(rows: Labels, columns: Labels) -> bool:
+        return variables.fits(rows) and all(
+            model.state_axis(i).fits(columns) for i in variables.positions(rows, "")[:1]
+        )
+
+    given = given.facing(fits, "likelihoods")
     rows, *states = given.labels or (None,)
     if given.values.ndim == 0 or (rows is None and len(given.values) != len(model.variables)):
         raise _misshapen(given.values.shape)
     positions = range(len(given.values)) if rows is None else variables.positions(rows, "likelihoods").tolist()
     for position, row in zip(positions, given.values, strict=True):
         yield position, Labelled(row, tuple(states)) if given.values.ndim > 1 else row
-
-
-def _fits(model: Model, frame: Labelled) -> bool:
-    (rows, columns), variables = frame.labels, model.variable_axis(fill=1.0)
-    if rows is None or not variables.fits(rows):
-        return rows is None and len(frame.values) == len(model.variables)
-    return all(model.state_axis(i).fits(columns) for i in variables.positions(rows, "likelihoods")[:1].tolist())
 
 
 def _misshapen(shape: tuple[int, ...]) -> ValueError:

@@ -1,20 +1,30 @@
 """A spin model's terms, from edges in any of the forms that users hold them in."""
 
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cavity._core.arrays import MOST_VARIABLES, Floats, Indices, finite_array, require, whole_number
-from cavity._core.labelled import Axis, Labels, axis_of, integers, is_graph_view, labelled, listed, plain_array
+from cavity._core.labelled import (
+    Axis,
+    Labelled,
+    Labels,
+    axis_of,
+    integers,
+    is_graph_view,
+    labelled,
+    listed,
+    plain_array,
+)
 from cavity.factors.block import one_or_each, scope_array
 from cavity.model import first_repeat
 from cavity.plan.mirrored import mirroring
 from cavity.plan.repeats import first_with_same_variables
 
-_WEIGHT_COLUMNS, _VERTEX_COLUMNS = {"weight", "weights", "w", "coupling", "couplings"}, set("ijklmnuv")
+_WEIGHT_COLUMNS = {"weight", "weights", "w", "coupling", "couplings"}
 
 
 class Interactions(NamedTuple):
@@ -26,9 +36,10 @@ class Interactions(NamedTuple):
 
 
 class _Edges(NamedTuple):
-    """`scopes` lists the sites of each edge by number. `rows` are the labels of a DataFrame's rows.
+    """`scopes` lists the sites of each edge, by number unless `vertices_are_labels`.
 
-    A `matrix_like` source lists each bond in both directions when it means a symmetric matrix.
+    `rows` are the labels of a DataFrame's rows. A `matrix_like` source lists each bond in both directions when it means
+    a symmetric matrix.
     """
 
     scopes: Any
@@ -37,10 +48,13 @@ class _Edges(NamedTuple):
     size: int = 0
     rows: Labels | None = None
     matrix_like: bool = False
+    vertices_are_labels: bool = False
 
 
 def read_interactions(edges: Any, couplings: Any, n: int | None) -> Interactions:
     source = _read_edges(edges, weighted=couplings is None)
+    if source.vertices_are_labels:
+        source = _numbered(source, by_value=n is not None)
     by_order = [(rows, _checked_sites(scopes, source.names)) for rows, scopes in _split_by_order(source.scopes)]
     count = sum(len(scopes) for _, scopes in by_order)
     given = labelled(source.weights if couplings is None else couplings, "couplings")
@@ -100,7 +114,7 @@ def _read_edges(edges: Any, *, weighted: bool) -> _Edges:
     if isinstance(edges, Mapping):
         if not all(isinstance(edge, tuple | frozenset) for edge in edges):
             raise TypeError("edges as a dict must map tuples of vertices to couplings, as in {(0, 1): 0.5}")
-        return _by_vertex(list(edges), list(edges.values()))._replace(matrix_like=True)
+        return _Edges(list(edges), list(edges.values()), matrix_like=True, vertices_are_labels=True)
     if hasattr(edges, "iloc"):
         return _from_pandas(edges)
     if hasattr(edges, "__array__"):
@@ -108,14 +122,20 @@ def _read_edges(edges: Any, *, weighted: bool) -> _Edges:
     return _Edges(list(edges) if isinstance(edges, set | frozenset) else listed(edges, "edges", "a list of edges"))
 
 
-def _by_vertex(edges: Sequence[Iterable[Any]], weights: Any) -> _Edges:
-    """Vertices that are not all numbers become names, in the order in which they appear."""
-    vertices = dict.fromkeys(vertex for edge in edges for vertex in edge)
+def _numbered(source: _Edges, *, by_value: bool) -> _Edges:
+    """Vertices become names, unless they are 0 to n - 1 or whole numbers to be taken `by_value`.
+
+    Numbers are sorted, and other names keep the order in which they appear.
+    """
+    vertices = list(dict.fromkeys(vertex for edge in source.scopes for vertex in edge))
     for gap in (vertex for vertex in vertices if vertex is None or (isinstance(vertex, float) and vertex % 1)):
         raise ValueError(f"edges has the vertex {gap}, which is neither a name nor a whole number")
-    numbered = all(isinstance(vertex, Real) for vertex in vertices)
-    position = {vertex: int(vertex) if numbered else number for number, vertex in enumerate(vertices)}
-    return _Edges([[position[vertex] for vertex in edge] for edge in edges], weights, None if numbered else [*vertices])
+    if all(isinstance(vertex, Real) for vertex in vertices):
+        vertices = sorted(map(int, vertices))
+        if by_value or vertices == list(range(len(vertices))):
+            return source._replace(scopes=[list(map(int, edge)) for edge in source.scopes])
+    position = {vertex: number for number, vertex in enumerate(vertices)}
+    return source._replace(scopes=[[position[vertex] for vertex in edge] for edge in source.scopes], names=vertices)
 
 
 def _from_networkx(graph: Any) -> _Edges:
@@ -137,45 +157,50 @@ def _from_view(view: Any, weighted: bool) -> _Edges:
     ):
         raise TypeError(f"edges is a networkx {kind}, which does not say what the couplings are; pass the graph itself")
     weights = [edge[-1].get("weight", 1.0) if isinstance(edge[-1], Mapping) else edge[-1] for edge in edges]
-    return _by_vertex([edge[:2] for edge in edges], weights)._replace(matrix_like=kind.startswith(("In", "Out")))
+    return _Edges(
+        [edge[:2] for edge in edges], weights, matrix_like=kind.startswith(("In", "Out")), vertices_are_labels=True
+    )
 
 
 def _from_pandas(table: Any) -> _Edges:
-    """A Series of couplings by edge, a matrix with the vertices as its labels, or a row for each edge."""
-    given = labelled(table, "edges")
-    rows, columns = given.labels[0], list(getattr(table, "columns", ()))
     if table.ndim == 1 and table.index.nlevels > 1:
-        return _by_vertex(list(table.index), given.values)._replace(matrix_like=True)
+        return _Edges(list(table.index), np.asarray(table), matrix_like=True, vertices_are_labels=True)
     if table.ndim == 1:
         return _Edges(listed(table, "edges", "a list of edges"))
+    given, columns = labelled(table, "edges"), list(table.columns)
     numbered = columns == list(range(len(columns)))
     if set(table.index) == set(columns) and (not numbered or _is_symmetric(np.asarray(table.loc[columns]))):
-        from scipy import sparse
-
-        square = finite_array(given.along([axis_of(columns, "column", "edges")] * 2, "edges"), "edges")
-        graph = _from_matrix(sparse, sparse.coo_array(square))
-        if all(isinstance(column, Integral) for column in columns) and set(columns) == set(range(len(columns))):
-            return graph._replace(scopes=np.array(columns)[graph.scopes])
-        return graph._replace(names=columns)
+        return _from_square(given, columns)
     if numbered:
-        return (
-            _Edges(given.values, rows=rows)
-            if len(columns) != 2
-            else _by_vertex(given.values.tolist(), 1.0)._replace(rows=rows)
-        )
-    weight = [
-        c
-        for c in columns
-        if str(c).casefold() in _WEIGHT_COLUMNS or (c == "J" and len(columns) > 2 and "I" not in columns)
-    ]
+        named = given.values.dtype == object and len(columns) == 2
+        return _Edges(given.values, rows=given.labels[0], vertices_are_labels=named)
+    return _from_columns(table.reset_index() if table.index.nlevels > 1 else table)._replace(rows=given.labels[0])
+
+
+def _from_square(matrix: Labelled, vertices: list[Any]) -> _Edges:
+    """A matrix of couplings, with the vertices as the labels of its rows and columns."""
+    from scipy import sparse
+
+    square = finite_array(matrix.along([axis_of(vertices, "column", "edges")] * 2, "edges"), "edges")
+    graph = _from_matrix(sparse, sparse.coo_array(square))
+    if all(isinstance(vertex, Integral) for vertex in vertices) and set(vertices) == set(range(len(vertices))):
+        return graph._replace(scopes=np.array(vertices)[graph.scopes])
+    return graph._replace(names=vertices)
+
+
+def _from_columns(table: Any) -> _Edges:
+    """A row for each edge. J is a coupling, unless it stands beside I."""
+    columns = list(table.columns)
+    coupled = len(columns) > 2 and "I" not in columns
+    weight = [column for column in columns if str(column).casefold() in _WEIGHT_COLUMNS or (column == "J" and coupled)]
     ends = [column for column in columns if column not in weight]
-    if len(weight) > 1 or not (len(ends) == 2 or (ends and {str(end).casefold() for end in ends} <= _VERTEX_COLUMNS)):
+    if len(weight) > 1 or not (len(ends) == 2 or (ends and ends == list("ijklmnop")[: len(ends)])):
         raise ValueError(
             f"edges has the columns {columns}; keep two of vertices (i, j, k, … for p-spin terms), and at most one "
             "of couplings, called weight or J"
         )
     edges = list(zip(*(table[end].tolist() for end in ends), strict=True))
-    return _by_vertex(edges, np.asarray(table[weight[0]]) if weight else 1.0)._replace(rows=rows, matrix_like=True)
+    return _Edges(edges, np.asarray(table[weight[0]]) if weight else 1.0, matrix_like=True, vertices_are_labels=True)
 
 
 def _is_symmetric(values: Any) -> bool:
@@ -226,8 +251,8 @@ def _split_by_order(edges: Any) -> list[tuple[Any, Any]]:
     if np.shape(edges)[:1] == (0,) if isinstance(edges, np.ndarray) else not edges:
         return []
     scopes = edges if isinstance(edges, np.ndarray) and edges.ndim == 2 else scope_array(edges, "edges")
-    if np.ndim(edges) != 2 or scopes.shape[1] == 0:
-        raise ValueError(f"edges must have shape (m, p), not {np.shape(edges)}")
+    if len(scopes) != len(edges) or not np.iterable(edges[0]) or scopes.shape[1] == 0:
+        raise ValueError("edges must have shape (m, p): a list of vertices for each edge")
     return [(slice(None), scopes)]
 
 

@@ -15,7 +15,7 @@ from cavity.choosing.choice import choose
 from cavity.choosing.conflict import explaining
 from cavity.choosing.marginal_map import DEFAULT_SECONDS, MarginalMap
 from cavity.choosing.request import Method, Request
-from cavity.choosing.rounding import guarded_posterior, require_log_z, require_ties
+from cavity.choosing.rounding import guarded_posterior, require_best, require_log_z
 from cavity.conditions import Conditions, Evidence, Likelihoods
 from cavity.exact.method import Exact
 from cavity.io.foreign import as_model
@@ -253,9 +253,8 @@ def _finished(answer: Result) -> Result:
 
 
 def _guard_choice(best: BestState, graph: FactorGraph, summed: bool, job: Job) -> None:
-    """Any of several states that tie is a best one, unless likelihoods or sums over other variables decide."""
-    if best.guarantee == "exact" and (summed or best.conditions.likelihoods):
-        require_ties(graph, best.conditions, best.conditions.beta, best.log_weight, job)
+    if best.guarantee == "exact":
+        require_best(graph, best.conditions, best.log_weight, summed, job)
 
 
 def _marginal_map(

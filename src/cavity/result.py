@@ -71,10 +71,12 @@ class Marginals(Sequence[Floats], NDArrayOperatorsMixin):
             raise ValueError("the variables differ in their number of states; use list(marginals) or .flat")
         return np.array(self.flat.reshape(len(self), sizes[0] if len(self) else 0), dtype=dtype, copy=copy)
 
+    __hash__ = object.__hash__
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(target, Marginals) for target in options.get("out", ())):
             return NotImplemented
-        arrays = (np.asarray(each) if isinstance(each, Marginals) else each for each in inputs)
+        arrays = (np.asarray(each) if isinstance(each, Marginals) else _operand(each) for each in inputs)
         return getattr(ufunc, method)(*arrays, **options)
 
     def __repr__(self) -> str:
@@ -353,6 +355,10 @@ class RowPosteriors:
         labels = list(islice(_labels(self.model), 12))
         rows = ([n, log_z, *self._marginals[: len(labels), n]] for n, log_z in enumerate(self.log_z))
         return html_table(repr(self), ["row", "ln Z", *(f"{v} = {state}" for v, state in labels)], rows, len(self))
+
+
+def _operand(value: Any) -> Any:
+    return value if np.isscalar(value) else plain_array(value, "what the marginals are combined with")
 
 
 def _labels(model: Model) -> Iterator[tuple[Any, Any]]:

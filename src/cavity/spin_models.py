@@ -109,7 +109,8 @@ def _per_site(graph: Interactions, fields: Fields, q: int | None = None) -> Floa
     if given.values.ndim == 1 and given.named:
         raise ValueError(f"fields must give each site that it names {q} numbers")
     axes = [sites, states][-given.values.ndim :]
-    return finite_array(given.facing(sites, states).along(axes, "fields"), "fields")
+    given = given.facing(lambda rows, columns: sites.fits(rows) and states.fits(columns), "fields")
+    return finite_array(given.along(axes, "fields"), "fields")
 
 
 def _sites(graph: Interactions) -> Indices:

@@ -21,6 +21,9 @@ Progress = Callable[[str, int, int], None]
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+# Work this short is done even when the time is up.
+NEGLIGIBLE_SECONDS = 0.02
+
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 

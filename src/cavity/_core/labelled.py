@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, product
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class Axis(NamedTuple):
 
     def positions(self, labels: Labels, name: str) -> NDArray[np.int64]:
         if labels.default and len(labels.each) != len(self.names):
-            raise ValueError(f"{name} must have an entry for each of {len(self.names)} {self.noun}s")
+            raise ValueError(f"{name} must have an entry for each of {len(self.names)} {self.noun}s, or be a dict")
         if labels.default and self._could_be_positions(labels.each):
             return np.arange(len(self.names))
         try:
@@ -54,9 +54,9 @@ class Axis(NamedTuple):
             raise ValueError(f"{name} has no entry for {self.noun} {self.names[missing]!r}")
         return np.array(found, dtype=np.int64)
 
-    def fits(self, labels: Labels | None) -> bool:
+    def fits(self, labels: Labels) -> bool:
         with suppress(ValueError):
-            return labels is None or self.positions(labels, "") is not None
+            return self.positions(labels, "") is not None
         return False
 
     def _could_be_positions(self, numbers: Sequence[int]) -> bool:
@@ -97,13 +97,27 @@ class Labelled(NamedTuple):
             values = ordered
         return values
 
-    def facing(self, rows: Axis, columns: Axis) -> "Labelled":
-        """A matrix, turned over if its labels only make sense that way."""
-        if len(self.labels) != 2 or self.values.ndim != 2:
+    def facing(self, fits: Callable[[Labels, Labels], bool], name: str) -> "Labelled":
+        """A matrix, turned over if its labels only make sense that way. `fits` judges those of rows and columns."""
+        if self.values.ndim != 2 or not self.named or len(self.labels) != 2:
             return self
-        first, second = self.labels
-        straight, turned = rows.fits(first) and columns.fits(second), rows.fits(second) and columns.fits(first)
-        return Labelled(self.values.T, (second, first)) if self.named and turned and not straight else self
+        first, second = (
+            own or Labels(range(size), True) for own, size in zip(self.labels, self.values.shape, strict=True)
+        )
+        straight, turned = fits(first, second), fits(second, first)
+        if straight and turned and first.default:
+            raise ValueError(f"the columns of {name} could be variables or states; pass a dict, or label its rows too")
+        return Labelled(self.values.T, self.labels[::-1]) if turned and not straight else self
+
+    def unstacked(self, name: str) -> "Labelled":
+        """A vector whose labels are tuples, as an array with an axis for each place in them."""
+        (labels,) = self.labels
+        assert labels is not None
+        levels = [list(dict.fromkeys(level)) for level in zip(*labels.each, strict=True)]
+        values = self.along([axis_of(list(product(*levels)), "combination", name)], name)
+        titles = labels.title if isinstance(labels.title, tuple) else [None] * len(levels)
+        inner = tuple(Labels(level, False, title) for level, title in zip(levels, titles, strict=True))
+        return Labelled(values.reshape([len(level) for level in levels]), inner)
 
 
 def plain_array(value: Any, name: str) -> NDArray[Any]:
@@ -124,7 +138,12 @@ def labelled(value: Any, name: str) -> Labelled:
     if isinstance(value, Sequence) and not isinstance(value, memoryview):
         return _stacked(list(value), None, name)
     if hasattr(value, "iloc"):
-        return Labelled(np.asarray(value), tuple(_index_labels(index, index.name) for index in value.axes))
+        return Labelled(
+            np.asarray(value),
+            tuple(
+                _index_labels(index, tuple(index.names) if index.nlevels > 1 else index.name) for index in value.axes
+            ),
+        )
     if hasattr(value, "dims") and hasattr(value, "get_index"):
         return Labelled(np.asarray(value), tuple(_index_labels(value.get_index(dim), dim) for dim in value.dims))
     if columns := getattr(value, "column_names", None) or getattr(value, "columns", None):

@@ -29,6 +29,8 @@ from cavity.search.rounds import Search
 
 # Shares of the time that is left: for planning, a first search, broken constraints, and each bound, with its sweeps.
 _PLANNING, _FIRST_SEARCH, _REPAIR, _RUNGS = 0.1, 0.02, 0.2, ((0.005, 12), (0.04, 24), (0.25, 12))
+# On a large model, nothing mends broken constraints as quickly as the focused walk.
+_REPAIR_ALONE = 0.7
 # The search for an order goes on between bounds, if an exact run is at most this many times too long.
 _LATER_PLANNING, _WITHIN_REACH = 0.06, 30
 # Between spins a bound seldom closes, and the search makes better use of the time.
@@ -112,7 +114,7 @@ class SearchSolver:
                     with job.within(math.inf, job.report) as stage:
                         return self._solve(scheme, stage)
         else:
-            search.make_possible(_REPAIR)
+            search.make_possible(_REPAIR_ALONE)
         search.improve(1.0)
         return None
 

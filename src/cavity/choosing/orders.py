@@ -22,7 +22,8 @@ from cavity.plan.ordering import SECONDS_PER_ENTRY, Ordering
 
 # What planning clusters takes for each edge of the graph.
 _SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
-_ALWAYS_AFFORDABLE = 0.5
+# A method by name is never refused for planning that should take less than this.
+_QUICK_PLANNING = 0.5
 
 
 class Orders:
@@ -56,7 +57,7 @@ class Orders:
     def require_affordable(self) -> None:
         """For a method by name, refuse a model so large that planning its clusters would break a limit."""
         (seconds, memory), limit = self._planning_cost, self._job.time_limit
-        if seconds > _ALWAYS_AFFORDABLE:
+        if seconds > _QUICK_PLANNING:
             self._job.reserve(memory, "planning this model's clusters", "raise the limit, or use BP or TreeReweighted")
             if limit is not None and seconds > limit:
                 raise TooLargeError(

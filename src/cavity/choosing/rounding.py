@@ -6,6 +6,7 @@ distance huge, rounding swallows the small terms that tell how many states tie.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -20,15 +21,17 @@ from cavity.conditions import Conditions
 from cavity.exact.method import Exact
 from cavity.factors.block import Block
 from cavity.passing.solution import Solution, WholeSolution
-from cavity.passing.weights import log_weight
+from cavity.passing.weights import log_weight, temper
 from cavity.plan.graph import FactorGraph
 
 # A logarithm up to this is rounded by less than 3e-7.
 _LARGEST_SAFE = 2.0**32
 # ln Z may be this many times smaller than the terms that cancel in it.
 _MOST_CANCELLATION = 1e6
-# Variables whose marginals leave less than this to other states are frozen.
-_FROZEN = 1e-12
+# A term this many times smaller than a sum still changes it by some tens of roundings.
+_WIDEST_RANGE = 2.0**48
+# A variable whose likeliest state has more than this is frozen.
+_FROZEN = 1 - 1e-12
 
 
 def guarded_posterior(solver: Solver, graph: FactorGraph, conditions: Conditions, job: Job) -> tuple[Solution, float]:
@@ -60,14 +63,37 @@ def require_ties(
         return None
     betas = np.broadcast_to(beta, np.shape(doubts))[doubts]
     safe = replace(conditions, beta=float((betas * _LARGEST_SAFE / sizes[doubts]).min()))
-    try:
-        marginals = choose(graph, safe, Request("posterior", Exact(), job)).posterior()[0].marginals
-    except TooLargeError:
-        raise _refusal(betas.min(), "how many states tie") from None
-    tops = first_largest(marginals, graph.offsets) if np.isfinite(marginals).all() else None
-    if tops is None or marginals[tops].min() < 1 - _FROZEN:
+    # A state that only the likelihoods favour could still lose to the factors as β grows.
+    supports = tuple(t.unchecked(t.scopes, t.shape, temper(t.log_levels, 0.0)) for t in conditions.likelihoods)
+    trials = [safe, *[replace(safe, likelihoods=supports)] * bool(supports)]
+    states, *others = (_frozen_state(graph, trial, job) for trial in trials)
+    if states is None or any(other is None or (other != states).any() for other in others):
         raise _refusal(betas.min(), "how many states tie")
-    return (tops - graph.offsets[:-1]).astype(np.int32)
+    return states
+
+
+def require_best(graph: FactorGraph, conditions: Conditions, log_weight: float, summed: bool, job: Job) -> None:
+    """Any of several states that tie is a best one, unless likelihoods, sums or far smaller weights break the tie."""
+    size = float(_rounded_sizes(graph, conditions.beta, log_weight))
+    if size > _LARGEST_SAFE and (
+        summed or conditions.likelihoods or size > _WIDEST_RANGE * conditions.beta * _smallest_step(graph)
+    ):
+        require_ties(graph, conditions, conditions.beta, log_weight, job)
+
+
+def _frozen_state(graph: FactorGraph, conditions: Conditions, job: Job) -> Indices | None:
+    with suppress(TooLargeError):
+        marginals = choose(graph, conditions, Request("posterior", Exact(), job)).posterior()[0].marginals
+        if np.isfinite(marginals).all() and marginals[tops := first_largest(marginals, graph.offsets)].min() > _FROZEN:
+            return (tops - graph.offsets[:-1]).astype(np.int32)
+    return None
+
+
+def _smallest_step(graph: FactorGraph) -> float:
+    """The least by which any factor's levels differ."""
+    with np.errstate(invalid="ignore"):
+        steps = [np.diff(np.sort(block.log_levels, axis=1)) for block in _blocks(graph)]
+    return min((float(own.min(initial=math.inf, where=own > 0)) for own in steps), default=math.inf)
 
 
 def doubtful(graph: FactorGraph, beta: float, log_z: Floats) -> Bools:
@@ -78,7 +104,7 @@ def doubtful(graph: FactorGraph, beta: float, log_z: Floats) -> Bools:
 def _refusal(beta: float, hidden: str) -> TooLargeError:
     return TooLargeError(
         f"at β = {beta:g}, β × the log weights is so large that rounding hides {hidden}; "
-        "lower beta or the weights, or ask for the most probable state"
+        "lower beta or the largest weights, or write hard constraints as zeros"
     )
 
 

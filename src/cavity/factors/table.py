@@ -136,6 +136,10 @@ class Table(Block):
 
 def _by_scope(given: Labelled, scopes: NDArray[Any], name: str) -> Labelled:
     """Put the tables in the order of the scopes, and axes that are titled with variables in the order of a scope."""
+    first = given.labels[0]
+    by_tuple = first and all(isinstance(label, tuple) and len(label) == scopes.shape[1] for label in first.each)
+    if given.values.ndim == 1 < scopes.shape[1] and by_tuple:
+        given = given.unstacked(name)
     values, labels = given.values, [*given.labels, *[None] * (given.values.ndim - len(given.labels))]
     if values.ndim == scopes.shape[1] + 1:
         by_variable = scopes.shape[1] == 1 and labels[0] is not None and not labels[0].default

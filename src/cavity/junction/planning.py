@@ -42,9 +42,8 @@ class TooWide(TooLargeError):
 
     def __str__(self) -> str:
         cost, memory, allowed = self.args
-        tried = ", and conditioning to save memory would not do" * (cost.seconds <= allowed and not cost.at_least)
-        tried += ", and planning did not end within them" * (
-            cost.seconds <= allowed and cost.memory <= memory and cost.at_least
+        tried = (
+            ", and conditioning to save memory would not do" if cost.seconds <= allowed and not cost.at_least else ""
         )
         return (
             f"an exact answer needs {cost}, but the limits are {format_bytes(memory)} and {format_seconds(allowed)}"
@@ -151,8 +150,8 @@ def cost_of(ordering: Ordering, counts: np.ndarray) -> Cost:
         return Cost(int(ordering.widths.max(initial=0)), memory, seconds)
     # Of what was given up, only the first bucket's size is known.
     first = np.flatnonzero(~finished)[ordering.turns[~finished].argmin()]
-    entries = 2.0 ** min(ordering.log_sizes[first], math.log2(LARGEST_BUCKET))
-    return Cost(None, memory + 8 * entries / counts[first], seconds + entries * SECONDS_PER_ENTRY, at_least=True)
+    entries = 2.0 ** min(float(ordering.log_sizes[first]), math.log2(LARGEST_BUCKET))
+    return Cost(None, memory + 8 * entries / int(counts[first]), seconds + entries * SECONDS_PER_ENTRY, at_least=True)
 
 
 def _is_soft_or_structured(group: Block) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Indices, Ints, first_largest
 from cavity._core.errors import Impossible
 from cavity._core.jit import as_index, inline, kernel
-from cavity._core.job import Job, ranges
+from cavity._core.job import NEGLIGIBLE_SECONDS, Job, ranges
 from cavity._core.lanes import lane, one, spread, strip, zero
 from cavity._core.rings import Ring
 from cavity.loopy.engine import CHUNK, Problem
@@ -28,8 +28,6 @@ _MAX = Ring("max")
 _PASSES, _EXTRA_CALLS = 20, 100
 _POLISHING_PASSES = 50
 _SECONDS_PER_SEND, _SECONDS_PER_ENTRY = 1.2e-7, 1.2e-9
-# Work this short is done even when the time is up.
-_ALWAYS_AFFORDABLE = 0.02
 # A wider factor is looked at afresh only once it has two variables left. Until then a check or clause rules out
 # nothing, and looking every time would cost the square of its arity.
 _WIDE = 32
@@ -113,7 +111,7 @@ def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Ind
 
 
 def has_time(graph: FactorGraph, job: Job, *, passes: float) -> bool:
-    return passes * pass_seconds(graph) <= max(job.seconds_left, _ALWAYS_AFFORDABLE)
+    return passes * pass_seconds(graph) <= max(job.seconds_left, NEGLIGIBLE_SECONDS)
 
 
 def pass_seconds(graph: FactorGraph) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cavity._core.arrays import Bools, Floats
-from cavity._core.job import Job
+from cavity._core.job import NEGLIGIBLE_SECONDS, Job
 from cavity.conditions import Conditions
 from cavity.loopy.engine import Problem
 from cavity.loopy.method import BP
@@ -19,8 +19,8 @@ from cavity.plan.graph import FactorGraph
 
 # After this many failures in a row, BP is in a glassy phase, and by default gets few and cheap sweeps.
 _FAILURES, _GLASSY = 2, BP(schedule="parallel", damping=0.5, max_sweeps=300)
-# What linearising and the eigenvalues take. So short a time is spent even when the limit has passed.
-_SECONDS_PER_SLOPE, _ALWAYS_AFFORDABLE = 1.2e-8, 0.02
+# What linearising and the eigenvalues take.
+_SECONDS_PER_SLOPE = 1.2e-8
 
 
 @dataclass
@@ -57,7 +57,7 @@ def sweep_with_bp(
         with Job(**job.limits, time_limit=share) as own:
             problem = Problem.of(graph, here, own)
             point = find_fixed_point(problem, _GLASSY if glassy else method, start, pattern)
-            in_time = job.seconds_left > linearising or linearising < _ALWAYS_AFFORDABLE
+            in_time = job.seconds_left > linearising or linearising < NEGLIGIBLE_SECONDS
             if loopy and in_time:
                 verdicts.ferromagnetic[n], verdicts.spin_glass[n] = point.stability
             responds = in_time and point.run.converged and verdicts.ferromagnetic[n] <= MARGINAL

@@ -21,8 +21,11 @@ class Cost:
 
     def __str__(self) -> str:
         size = f"{format_bytes(self.memory)} and {format_seconds(self.seconds)}"
-        width = "" if self.width is None else f" at width {self.width}" + " or more" * self.at_least
-        return ("more than " if self.at_least else "about ") + size + width
+        if not self.at_least:
+            return f"about {size} at width {self.width}"
+        if self.width is None:
+            return f"more than {size} (planning stopped there)"
+        return f"more than {size} at width {self.width} or more"
 
 
 def format_seconds(seconds: float) -> str:

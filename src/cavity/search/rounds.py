@@ -56,7 +56,7 @@ class Search:
                 quench(land, self.best)
         self.count(
             min(
-                2 * _MAX_PRODUCT_SHARE * self._default_seconds + least_seconds(problem.graph),
+                2 * _MAX_PRODUCT_SHARE * self._default_seconds + least_seconds(problem.graph) / self._slowness,
                 0.8 * self._default_seconds,
             )
         )

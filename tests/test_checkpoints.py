@@ -120,6 +120,35 @@ def test_a_changed_parameter_is_refused_and_a_comment_or_a_move_is_not(name, def
     assert rechecked(moved) == 0
 
 
+@pytest.mark.parametrize(
+    "study",
+    [
+        "import pathlib\nHERE = pathlib.Path('data')\ndef chance(): return (HERE / 'p').read_text()",
+        "FILES = ['data/p']\ndef chance():\n with open(FILES[0]) as file: return file.read()",
+        "import os\ndef setting(name): return os.environ[name]\ndef chance(): return setting('CHANCE')",
+        "from os import environ as env\ndef chance(): return env['CHANCE']",
+    ],
+)
+def test_a_parameter_from_outside_the_code_is_noticed(study, define, tmp_path, monkeypatch, no_patience):
+    def with_chance(chance):
+        (tmp_path / "data" / "p").write_text(chance)
+        monkeypatch.setenv("CHANCE", chance)
+        return average(define(study + "\ndef f(rng): return rng.random() < float(chance())"))
+
+    (tmp_path / "data").mkdir()
+    assert with_chance("0.9").mean == with_chance("0.9").mean == 0.93
+    with pytest.raises(ValueError, match="changed"):
+        with_chance("0.7")
+
+
+def test_a_parameter_beside_what_the_function_writes_is_noticed(define):
+    study = "c = {'boost': 1.1}\ndef f(rng):\n c.setdefault('n', 10)\n x = rng.random()\n"
+    study += " return x * c.get('boost') if abs(x - 0.3) < 0.02 else x"
+    average(define(study))
+    with pytest.raises(ValueError, match="changed"):
+        average(define(study.replace("1.1", "2.0")))
+
+
 def test_an_edited_operator_counts_and_docstrings_and_types_do_not(define):
     plain = fingerprint(define("def f(rng):\n return rng.random() < 0.5")).parts
     documented = 'def f(rng: object):\n """Toss."""\n return (\n  rng.random()\n  < 0.5\n )'

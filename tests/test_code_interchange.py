@@ -221,3 +221,22 @@ def test_dets_as_people_save_them(text, tmp_path):
 def test_a_fault_in_samples_is_named(name, content, cause, tmp_path):
     with pytest.raises(cv.FormatError, match=cause):
         read_syndromes(save(tmp_path, name, content), codes.Code(HAMMING))
+
+
+def test_an_index_between_spaces_is_no_bit(tmp_path):
+    matrix = [[1, 1, 0], [0, 1, 1]]
+    for text in (pd.DataFrame(matrix).to_csv(sep=" "), pd.DataFrame(matrix).to_string()):
+        (tmp_path / "h.txt").write_text(text)
+        assert codes.read(tmp_path / "h.txt").matrix.toarray().tolist() == matrix
+
+
+def test_observables_in_quiet_b8_shots_are_noticed(run, tmp_path):
+    circuit = stim.Circuit.generated(
+        "repetition_code:memory", distance=3, rounds=3, after_clifford_depolarization=0.001
+    )
+    circuit.to_file(code := tmp_path / "memory.stim")
+    sampler = circuit.compile_detector_sampler(seed=0)
+    sampler.sample_write(1000, filepath=str(shots := tmp_path / "shots.b8"), format="b8", append_observables=True)
+    assert "--no-appended-observables" in run("decode", code, shots)[2]
+    assert "1000 of 1000" in run("decode", code, shots, "--appended-observables")[2]
+    assert "of 2000" in run("decode", code, shots, "--no-appended-observables")[2]

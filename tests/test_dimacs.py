@@ -174,3 +174,9 @@ def test_satlib_files_have_their_sizes_and_counts(data):
         assert len(cv.read(data / "sat" / name).variables) == int(row["variables"])
     for name in ("uf20-01.cnf", "par8-1-c.cnf"):
         assert eliminate(cv.read(data / "sat" / name), {}) == int(listed[name]["models"])
+
+
+def test_sharp_cdcl_s_projection_is_no_comment(tmp_path):
+    (tmp_path / "projected.cnf").write_text("cr 1\np cnf 2 1\n1 2 0\n")
+    with pytest.raises(cv.FormatError, match="projected count"):
+        cv.read(tmp_path / "projected.cnf")

@@ -149,3 +149,17 @@ def test_fields_and_lone_spins_have_rows_of_their_own(tmp_path):
 )
 def test_a_fault_or_a_doubt_gets_its_line(tmp_path, text, line, cause):
     assert_refused(save(tmp_path, "a.csv", text), line, cause)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("New York Boston 2.0\nBoston Oslo 0.5\nOslo Bern 1.0\n", "line 1: this row could be a title or an edge"),
+        ("source,target\n#ai,#ml\nbob,#ml\nbob,al\n", "line 2: this row could be a comment or an edge"),
+        ("0 1 {}\n1 1 {}\n1 2 {}\n", "line 2: the edge is a self-loop"),
+    ],
+)
+def test_no_edge_is_lost_or_invented(tmp_path, text, cause):
+    (tmp_path / "bonds.edges").write_text(text)
+    with pytest.raises(cv.FormatError, match=cause):
+        cv.read(tmp_path / "bonds.edges")

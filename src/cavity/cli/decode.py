@@ -46,8 +46,8 @@ def decode(
         str | None, typer.Option(help="text, npy, npz, 01, b8, dets, hits, ptb64 or r8, if the suffix does not tell.")
     ] = None,
     appended_observables: Annotated[
-        bool, typer.Option("--appended-observables", help="Each syndrome ends with its observables, which are ignored.")
-    ] = False,
+        bool | None, typer.Option(help="Each syndrome ends with its observables, which are ignored.")
+    ] = None,
     code_format: c.CodeFormat = None,
     observables: c.Observables = None,
     method: c.Method = None,

@@ -42,18 +42,21 @@ def read_llrs(path: FilePath, code: Code, format: str | None = None) -> NDArray[
     return llrs
 
 
-def read_syndromes(path: FilePath, code: Code, format: str | None = None, *, appended: bool = False) -> Bits:
-    """Return (shots, checks) bits. If the code's observables are `appended` to each shot, they are dropped."""
+def read_syndromes(path: FilePath, code: Code, format: str | None = None, *, appended: bool | None = None) -> Bits:
+    """Return (shots, checks) bits. If the code's observables are `appended` to each shot, they are dropped.
+
+    With None they are taken not to be, unless the file looks otherwise.
+    """
     name, format, observables = os.fspath(path), _format_of(path, format), code.observables.shape[0]
     if appended and not observables:
         raise ValueError("--appended-observables needs a code that has observables")
     if not code.checks:
         raise ValueError("the code has no checks, and so no syndromes")
-    width = code.checks + appended * observables
+    width = code.checks + (observables if appended else 0)
 
     def check(shot: NDArray[Any]) -> NDArray[Any]:
         if len(shot) != width:
-            expected = f"{code.checks} checks" + f" and {observables} observables" * appended
+            expected = f"{code.checks} checks" + f" and {observables} observables" * bool(appended)
             advice = f"; {stim_samples.APPENDED_ADVICE}" * (len(shot) == code.checks + observables)
             raise ValueError(f"the syndrome has {len(shot)} value(s), but the code has {expected}{advice}")
         return require_bits(shot, "a syndrome")
@@ -64,8 +67,9 @@ def read_syndromes(path: FilePath, code: Code, format: str | None = None, *, app
         shots = stim_samples.READERS[format](name, code.checks if format == "dets" else width)
     else:
         shots = _text_shots(name, check, code.checks, width)
-    if format == "b8" and not appended and stim_samples.b8_has_observables(shots, observables):
-        raise FormatError(name, None, f"the shots seem to have more than {width} bits; {stim_samples.APPENDED_ADVICE}")
+    if format == "b8" and appended is None and stim_samples.b8_has_observables(shots, observables):
+        advice = f"{stim_samples.APPENDED_ADVICE}, and if not, --no-appended-observables"
+        raise FormatError(name, None, f"the shots seem to have more than {width} bits; {advice}")
     if not len(shots):
         raise FormatError(name, None, "the file has no shots")
     return np.ascontiguousarray(shots[:, : code.checks])

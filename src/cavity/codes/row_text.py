@@ -40,6 +40,9 @@ def read_rows(name: str, text: str, check: Check, lengths: tuple[int, ...], *, o
                 if _numbers_columns(cornered) or _is_heading(cells, lengths, of_bits):
                     header = cornered
                     continue
+                if len(cells) == len(header) + 1 and len(header) > 2 and _counts_up(header):
+                    # Between spaces, pandas' empty corner does not show.
+                    header = ["", *header]
                 ends_empty = len(cells) < len(header) <= 1 + max(map(line.count, ";\t,"))
                 if ends_empty or (_numbers_columns(header) and len(header) != len(cells)):
                     raise ValueError(f"the row has {len(cells)} cell(s), but the header above it has {len(header)}")

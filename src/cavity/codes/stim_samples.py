@@ -16,8 +16,8 @@ APPENDED_ADVICE = "if each shot ends with its observables, pass --appended-obser
 
 _DETS_LINE = re.compile(r"\s*shot(\s+[DLM]\d+)*\s*", re.IGNORECASE)
 _TARGET = re.compile(r"([DLM]?)(\d{1,18})", re.IGNORECASE | re.ASCII)
-# Padding that should hold this many ones by chance, and holds none, is padding: the odds are e^-20.
-_TELLING_ONES = 20
+# Padding that should hold this many ones by chance, and holds none, is padding: the odds are e^-4.
+_TELLING_ONES = 4
 
 
 def read_b8(name: str, width: int) -> Bits:

@@ -26,7 +26,7 @@ _DIRECTIVE = re.compile(
     rf"(?P<{WEIGHT}>c\s+p\s+weight\b)"
     rf"|(?P<{BARE_WEIGHT}>w{_NUMBERS}|c\s+w(?:eight)?(?=\s+-?\d+(?:\s++[-+]?[\d.][\d.e+/-]*+)++\s*+$))"
     rf"|(?P<{ALL_WEIGHTS}>c\s+weights(?=(?:\s++[-+]?[\d.][\d.e+/-]*+)++\s*+$))"
-    rf"|(?P<{SHOWN}>c\s+p\s+show\b|c\s+(?:ind|show|vp){_WHOLES}|vp{_NUMBERS})"
+    rf"|(?P<{SHOWN}>c\s+p\s+show\b|c\s+(?:ind|show|vp){_WHOLES}|vp{_NUMBERS}|cr{_WHOLES})"
     rf"|(?P<{MULTIPLIER}>c\s+must\s+multiply\s+by\b)"
     rf"|(?P<{TASK}>c\s+t(?=\s+[a-z]{{0,3}}mc(?:-\w+)?\s*$))"
 )

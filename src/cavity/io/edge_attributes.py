@@ -29,7 +29,10 @@ def split_attributes(name: str, text: str) -> EdgeColumns:
         nodes, brace, attributes = line.strip().partition("{")
         try:
             if brace:
-                cells += *_nodes(nodes), _coupling(attributes)
+                first, second = _nodes(nodes)
+                if first == second and attributes == "}":
+                    raise ValueError(f"the edge is a self-loop at {shortened(first)!r}, with no weight to be its field")
+                cells += first, second, _coupling(attributes)
                 lines.append(number)
             elif nodes and (lines or all(map(NUMBER.fullmatch, nodes.split()))):
                 raise ValueError(

@@ -54,6 +54,7 @@ def parse_edges(name: str, text: str) -> Model:
     if not two_spins.all():
         strengths[~two_spins] = _strengths(table, FIELD, ~two_spins)
     _refuse_doubtful_first_row(table, spins, ends, strengths)
+    _refuse_doubtful_comment(name, text, spins)
     _refuse_unknown_columns(table, spins)
     counted = _once_each(table, np.flatnonzero(bonds), ends, strengths)
     blocks = nonzero_terms(ends[counted], strengths[counted]) + nonzero_terms(ends[~bonds, :1], strengths[~bonds])
@@ -188,7 +189,9 @@ def _refuse_doubtful_first_row(table: EdgeColumns, spins: Sequence[int | str], p
     """A header taken for an edge would add two spins, and an edge taken for a header would lose a bond."""
     doubt = "this row could be a header or an edge; make the first row source,target or source,target,weight"
     for line, cells in table.title:
-        if len(cells) > 1 and not set(map(canonical, cells[:2])).isdisjoint(spins):
+        # Names with spaces make an edge's row longer than the others.
+        ends = cells[:-1] if NUMBER.fullmatch(cells[-1]) else cells
+        if len(cells) > 1 and not set(map(canonical, cells[:2] + ends)).isdisjoint(spins):
             raise FormatError(table.name, line, "this row could be a title or an edge; mend it, or put # before it")
     if table.header:
         line, headings = table.header
@@ -206,6 +209,14 @@ def _refuse_doubtful_first_row(table: EdgeColumns, spins: Sequence[int | str], p
             raise table.error(0, "this row could be a field or a matrix's size; delete it, or add a header i,j,J")
     elif len(pairs) > 2 and all(isinstance(spins[i], str) and i not in pairs[1:] for i in pairs[0]):
         raise table.error(0, doubt)
+
+
+def _refuse_doubtful_comment(name: str, text: str, spins: Sequence[int | str]) -> None:
+    """Where spins have names such as #tag, an edge that opens with one would pass for a comment."""
+    marked = not isinstance(spins, range) and any(str(spin).startswith(("#", "%")) for spin in spins)
+    if marked and (found := re.search(r"^[ \t]*+[#%]\S", text, re.MULTILINE)):
+        cause = "this row could be a comment or an edge; put the name in double quotes, or a space after the mark"
+        raise FormatError(name, text.count("\n", 0, found.start()) + 1, cause)
 
 
 def _refuse_unknown_columns(table: EdgeColumns, spins: Sequence[int | str]) -> None:

@@ -4,6 +4,7 @@ import copyreg
 import hashlib
 import os
 import pickle
+import re
 import sys
 import sysconfig
 import threading
@@ -33,6 +34,8 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # These reach names that the code does not spell out.
 _DYNAMIC = {"eval", "exec", "globals", "__import__"}
+_READER = re.compile(r"open|(read|load)(txt|mat|_\w+)?|(gen)?from(txt|file)|imread|memmap|connect")
+_WRITING = {"w", "wb", "a", "ab"}
 _LARGEST_FILE_READ, _MOST_WALKED = 1 << 26, 100
 
 
@@ -253,14 +256,20 @@ class _Walk:
                 self.part(name, import_module(name, scope.get("__package__")))
 
     def _surroundings(self, function: FunctionType) -> None:
-        """The files and environment variables that the code names."""
-        codes = list(nested(function.__code__))
-        reads_environment = any({"environ", "getenv"} & set(code.co_names) for code in codes)
-        for text in sorted({text for code in codes for text in code.co_consts if isinstance(text, str)}):
+        """The files and environment variables that the code names. One that reads others cannot be inspected."""
+        codes, known = list(nested(function.__code__)), len(self.found.parts)
+        texts = {text for code in codes for text in code.co_consts if isinstance(text, str)}
+        names = {name for code in codes for name in code.co_names} - ({"open"} if texts & _WRITING else set())
+        environment = any(
+            name in ("environ", "getenv") or function.__globals__.get(name) is os.environ for name in names
+        )
+        for text in sorted(texts):
             if contents := self._file(text):
                 self.found.parts[f"the file {text}"] = [digest(contents)]
-            if reads_environment and text.isidentifier() and text in os.environ:
+            if environment and text.isidentifier() and text in os.environ:
                 self.part(f"${text}", os.environ[text])
+        if len(self.found.parts) == known and (environment or any(map(_READER.fullmatch, names))):
+            self._reserve(f"what {self._name} reads")
 
     def _file(self, name: str) -> list[str]:
         """The contents of the files that a string may name, in the working folder or beside the script."""

@@ -74,8 +74,11 @@ class Provenance:
                 )
         else:
             numbers, enough = self._sample(checkpoint)
-            # A file with no fingerprint gets one now, so its longer check is paid only once.
-            self._reproduce(checkpoint, numbers[:enough] if states else numbers, compute, noun, [], least=enough)
+            # A file with no fingerprint gets one now, so its longer check is paid only once. What the function writes
+            # to may hold a parameter too.
+            self._reproduce(
+                checkpoint, numbers[:enough] if states and not changed else numbers, compute, noun, [], least=enough
+            )
         self._accept(checkpoint)
         return True
 

@@ -114,7 +114,7 @@ def _blocks(graph: FactorGraph) -> list[Block]:
 
 def _ceiling(graph: FactorGraph) -> float:
     """A quick bound on the sum of the factors' positive peaks, which clears nearly every model."""
-    return sum(len(block) * float(block.log_levels.max(initial=0.0)) for block in _blocks(graph))
+    return sum(len(block) * max(block.largest_level, 0.0) for block in _blocks(graph))
 
 
 def _peaks(block: Block) -> Floats:

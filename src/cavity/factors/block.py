@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -62,6 +63,10 @@ class Block(ABC):
     @property
     def shared(self) -> bool:
         return len(self.log_levels) != len(self)
+
+    @cached_property
+    def largest_level(self) -> float:
+        return float(self.log_levels.max(initial=-np.inf))
 
     def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
         """Return this block with its variables' positions in a model."""

@@ -13,8 +13,9 @@ test: $(VENV)/.installed-dev
 	$(PYTEST)
 
 # Kernels index without checks. This runs the tests that reach them all on kernels compiled with checks.
-KERNEL_TESTS = $(patsubst %,tests/test_%.py,bounds codes cooling decoders ensembles extremes factors gibbs junction linear_bounds \
-	loopy population prepared search simulation spin_models stability sweep tree)
+KERNEL_TESTS = tests/factors tests/test_plan.py $(addprefix tests/inference/,bp elimination optimise sampling variational) \
+	$(patsubst %,tests/%.py,inference/test_extremes inference/test_limits models/test_spin_models physics/test_population \
+	physics/test_sweep codes/test_codes codes/test_decoders codes/test_ensembles codes/test_simulation)
 test-bounds: $(VENV)/.installed-dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(PYTEST) -m "not slow" $(KERNEL_TESTS)
 

@@ -10,7 +10,7 @@ from scipy import stats
 from timing import Row, seconds
 
 from cavity import codes
-from cavity.codes.simulation import simulate
+from cavity.codes.simulation.run import simulate
 from cavity.plot.saving import save_figure
 
 CODES = Path(__file__).parents[2] / "shared" / "data" / "codes"

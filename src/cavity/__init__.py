@@ -15,58 +15,64 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from cavity import codes, examples, graphs
     from cavity._core.errors import CavityError, ContradictionError, FormatError, Interrupted, TaskError, TooLargeError
-    from cavity.bounded.methods import JoinGraph, MiniBuckets, TreeReweighted
-    from cavity.exact.method import Exact
     from cavity.factors.clause import Clause
     from cavity.factors.ising import Ising
     from cavity.factors.parity import Parity
     from cavity.factors.potts import Potts
     from cavity.factors.table import Table
-    from cavity.io.foreign import as_model
-    from cavity.io.formats import read, write
-    from cavity.io.rows import read_rows
-    from cavity.io.uai_evidence import read_evidence, write_evidence
-    from cavity.io.uai_query import read_query
-    from cavity.io.uai_result import read_result, write_result
-    from cavity.loopy.method import BP
-    from cavity.model import Model
+    from cavity.inference.approximations import JoinGraph, MiniBuckets, TreeReweighted
+    from cavity.inference.bp.loopy.method import BP
+    from cavity.inference.exact import Exact
+    from cavity.io.adapters.foreign import as_model
+    from cavity.io.formats.rows import read_rows
+    from cavity.io.formats.uai.evidence import read_evidence, write_evidence
+    from cavity.io.formats.uai.query import read_query
+    from cavity.io.formats.uai.results import read_result, write_result
+    from cavity.io.model_files import read, write
+    from cavity.models.model import Model
+    from cavity.models.spin_models import cut_weight, ising, potts
     from cavity.physics.curve import Curve
     from cavity.physics.disorder import DisorderAverage, disorder_average
     from cavity.physics.population import Population, population_dynamics
     from cavity.physics.sweep import sweep
+    from cavity.plan import Plan, prepare
     from cavity.plot.draw import draw
-    from cavity.prepared import Plan, prepare
     from cavity.questions import infer, most_probable, partition_function, top_states
-    from cavity.result import BestState, PartitionFunction, Posterior, RowPosteriors
-    from cavity.spin_models import cut_weight, ising, potts
+    from cavity.results.best_state import BestState
+    from cavity.results.partition_function import PartitionFunction
+    from cavity.results.posterior import Posterior
+    from cavity.results.rows import RowPosteriors
 
 # Names load on first use, so that `cavity --help` pays for neither NumPy nor Numba.
 _HOMES = {
     "_core.errors": ("CavityError", "ContradictionError", "FormatError", "Interrupted", "TaskError", "TooLargeError"),
-    "bounded.methods": ("JoinGraph", "MiniBuckets", "TreeReweighted"),
-    "exact.method": ("Exact",),
+    "inference.approximations": ("JoinGraph", "MiniBuckets", "TreeReweighted"),
+    "inference.exact": ("Exact",),
     "factors.clause": ("Clause",),
     "factors.ising": ("Ising",),
     "factors.parity": ("Parity",),
     "factors.potts": ("Potts",),
     "factors.table": ("Table",),
-    "io.foreign": ("as_model",),
-    "io.formats": ("read", "write"),
-    "io.rows": ("read_rows",),
-    "io.uai_query": ("read_query",),
-    "io.uai_evidence": ("read_evidence", "write_evidence"),
-    "io.uai_result": ("read_result", "write_result"),
-    "loopy.method": ("BP",),
-    "model": ("Model",),
+    "io.adapters.foreign": ("as_model",),
+    "io.model_files": ("read", "write"),
+    "io.formats.rows": ("read_rows",),
+    "io.formats.uai.query": ("read_query",),
+    "io.formats.uai.evidence": ("read_evidence", "write_evidence"),
+    "io.formats.uai.results": ("read_result", "write_result"),
+    "inference.bp.loopy.method": ("BP",),
+    "models.model": ("Model",),
     "physics.curve": ("Curve",),
     "physics.disorder": ("DisorderAverage", "disorder_average"),
     "physics.population": ("Population", "population_dynamics"),
     "physics.sweep": ("sweep",),
     "plot.draw": ("draw",),
     "questions": ("infer", "most_probable", "partition_function", "top_states"),
-    "prepared": ("Plan", "prepare"),
-    "result": ("BestState", "PartitionFunction", "Posterior", "RowPosteriors"),
-    "spin_models": ("cut_weight", "ising", "potts"),
+    "plan": ("Plan", "prepare"),
+    "results.best_state": ("BestState",),
+    "results.partition_function": ("PartitionFunction",),
+    "results.posterior": ("Posterior",),
+    "results.rows": ("RowPosteriors",),
+    "models.spin_models": ("cut_weight", "ising", "potts"),
 }
 
 __all__ = [

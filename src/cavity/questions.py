@@ -10,25 +10,28 @@ import numpy as np
 from cavity._core.arrays import Indices, Seed, generator, whole_number
 from cavity._core.errors import Impossible, Interrupted, TooLargeError
 from cavity._core.job import Job, Progress
-from cavity.bounded.methods import MiniBuckets
-from cavity.choosing.choice import choose
-from cavity.choosing.conflict import explaining
-from cavity.choosing.marginal_map import DEFAULT_SECONDS, MarginalMap
-from cavity.choosing.request import Method, Request
-from cavity.choosing.rounding import guarded_posterior, require_best, require_log_z
-from cavity.conditions import Conditions, Evidence, Likelihoods
-from cavity.exact.method import Exact
-from cavity.io.foreign import as_model
-from cavity.junction.planning import plan_scheme, reduce_unless_dense
-from cavity.junction.scheme import Want
-from cavity.junction.states import best_states
-from cavity.loopy.warm_start import starting_messages
-from cavity.model import Model
-from cavity.passing.weights import log_weight
-from cavity.plan.graph import FactorGraph
-from cavity.result import Answer, BestState, PartitionFunction, Posterior
-from cavity.scale.run import ExecutorLike
-from cavity.scale.spread import spread_over
+from cavity.inference.answer import Answer
+from cavity.inference.approximations import MiniBuckets
+from cavity.inference.auto.choice import choose
+from cavity.inference.auto.conflict import explaining
+from cavity.inference.auto.marginal_map import DEFAULT_SECONDS, MarginalMap
+from cavity.inference.auto.request import Method, Request
+from cavity.inference.auto.rounding import guarded_posterior, require_best, require_log_z
+from cavity.inference.elimination.junction.planning import plan_scheme, reduce_unless_dense
+from cavity.inference.elimination.junction.scheme import Want
+from cavity.inference.elimination.junction.states import best_states
+from cavity.inference.exact import Exact
+from cavity.inference.weights import log_weight
+from cavity.io.adapters.foreign import as_model
+from cavity.models.conditions import Conditions, Evidence, Likelihoods
+from cavity.models.model import Model
+from cavity.parallel.run import ExecutorLike
+from cavity.parallel.spread import spread_over
+from cavity.results.best_state import BestState
+from cavity.results.partition_function import PartitionFunction
+from cavity.results.posterior import Posterior
+from cavity.results.warm_start import starting_messages
+from cavity.structure.graph import FactorGraph
 
 Result = TypeVar("Result", bound=Answer)
 

@@ -12,25 +12,25 @@ from cavity import codes, graphs
 from cavity._core.compiler.cache import cache
 from cavity._core.errors import CavityError
 from cavity._core.job import Job, Progress
-from cavity.bounded.methods import JoinGraph, MiniBuckets, TreeReweighted
-from cavity.conditions import Conditions
-from cavity.exact.method import Exact
 from cavity.factors.clause import Clause
 from cavity.factors.table import Table
-from cavity.loopy.engine import Problem
-from cavity.loopy.method import BP, Schedule
-from cavity.model import Model
-from cavity.passing.weighted import summarise
+from cavity.inference.approximations import JoinGraph, MiniBuckets, TreeReweighted
+from cavity.inference.bp.loopy.engine import Problem
+from cavity.inference.bp.loopy.method import BP, Schedule
+from cavity.inference.exact import Exact
+from cavity.inference.optimise.landscape import energy_table
+from cavity.inference.sampling.movers import mover_of
+from cavity.inference.sampling.population_annealing import AnnealedPopulation
+from cavity.inference.weighted_states import summarise
+from cavity.models.conditions import Conditions
+from cavity.models.model import Model
+from cavity.models.spin_models import ising
 from cavity.physics.population import population_dynamics
 from cavity.physics.sweep import sweep
-from cavity.plan.graph import FactorGraph
-from cavity.prepared import prepare
+from cavity.plan import prepare
 from cavity.questions import infer, most_probable, top_states
-from cavity.result import Posterior
-from cavity.search.cooling import Population
-from cavity.search.landscape import survey
-from cavity.search.movers import mover_of
-from cavity.spin_models import ising
+from cavity.results.posterior import Posterior
+from cavity.structure.graph import FactorGraph
 
 # Kernels run on probabilities at the first, and on logarithms at the second.
 _BETAS = (0.3, 1000.0)
@@ -138,8 +138,8 @@ def _bounds(build: Builder) -> None:
 
     # Whether a question gets as far as cooling a population depends on the clock, so that stage is run by hand.
     graph, job = FactorGraph(model.cardinalities, model.factors), Job(threads=1)
-    land = survey(Problem.of(graph, Conditions.check(model, None, None, 1.0), job))
-    population = Population(land, mover_of(land), 64, np.random.default_rng(0), job)
+    land = energy_table(Problem.of(graph, Conditions.check(model, None, None, 1.0), job))
+    population = AnnealedPopulation(land, mover_of(land), 64, np.random.default_rng(0), job)
     population.cool(1.0)
     summarise(graph, population.states(), population.weights, population.families, population.log_z)
 

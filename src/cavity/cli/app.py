@@ -20,7 +20,7 @@ from cavity.cli import options as o
 from cavity.cli.finish import INTERRUPTED, UNRELIABLE, best_so_far, conclude, emit, fail
 from cavity.cli.scale_options import Scheduler
 from cavity.cli.terminal import progress_bar, tell
-from cavity.io.files import suffix_of
+from cavity.io.text.files import suffix_of
 
 app = typer.Typer(
     add_completion=False,
@@ -107,7 +107,7 @@ def infer(
         with progress_bar() as progress:
             from cavity.cli import render
             from cavity.cli.rows import answer_rows, render_rows
-            from cavity.io.rows import Sheet
+            from cavity.io.formats.rows import Sheet
 
             model = cv.read(model_file, format=model_format)
             draw.require_drawable(model, plot)
@@ -169,7 +169,7 @@ def most_probable(
         raise ValueError(f"--method {method} finds no best state; use auto, exact, bp or mini-buckets")
     with progress_bar() as progress:
         from cavity.cli import render
-        from cavity.io.formats import read_with_format
+        from cavity.io.model_files import read_with_format
 
         model, read_as = read_with_format(model_file, model_format)
         draw.require_drawable(model, plot)

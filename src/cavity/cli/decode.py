@@ -61,7 +61,7 @@ def decode(
     output: o.Output = None,
 ) -> None:
     """Decode a file of LLRs or syndromes. Exits with 3 if some answer does not meet every check."""
-    from cavity.codes.frame_files import read_llrs, read_syndromes
+    from cavity.codes.formats.frame_files import read_llrs, read_syndromes
 
     with progress_bar() as progress:
         code = c.read_code(code_file, code_format, observables)

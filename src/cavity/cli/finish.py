@@ -13,7 +13,7 @@ from cavity.cli.terminal import tell
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from cavity.result import Answer
+    from cavity.inference.answer import Answer
 
 Result = TypeVar("Result")
 
@@ -26,7 +26,7 @@ def emit(pieces: Iterable[str], output: Path | None) -> None:
         sys.stdout.writelines(pieces)
         sys.stdout.flush()
     else:
-        from cavity.io.files import write_text
+        from cavity.io.text.files import write_text
 
         write_text(output, pieces)
 

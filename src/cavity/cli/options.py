@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, CallbackParam, Context, Option
 
 import cavity as cv
-from cavity.io.files import suffix_of
+from cavity.io.text.files import suffix_of
 
 
 class Format(StrEnum):
@@ -209,7 +209,7 @@ def variable_called(model: "cv.Model", name: str) -> Any:
 
 def _spelled(text: str, names: Sequence[Any]) -> Any:
     """The name that `text` spells, or else the text. A file's names can be integers."""
-    from cavity.io.spellings import Spellings
+    from cavity.io.text.spellings import Spellings
 
     position = Spellings(names).position(text)
     return text if position is None else names[position]

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from cavity._core.arrays import Indices
-from cavity.bayesian import conditional_tables
 from cavity.cli.options import Format, Task
 from cavity.cli.text import as_csv, as_json, as_table
-from cavity.io.uai import join
-from cavity.io.uai_result import format_result
-from cavity.model import Model
-from cavity.plan.graph import FactorGraph
-from cavity.plan.parts import label_components
-from cavity.prepared import Plan
-from cavity.result import Answer, BestState, Posterior
-from cavity.spin_models import cut_weight
+from cavity.inference.answer import Answer
+from cavity.io.formats.uai.models import join
+from cavity.io.formats.uai.results import format_result
+from cavity.models.bayesian import conditional_tables
+from cavity.models.model import Model
+from cavity.models.spin_models import cut_weight
+from cavity.plan import Plan
+from cavity.results.best_state import BestState
+from cavity.results.posterior import Posterior
+from cavity.structure.components import label_components
+from cavity.structure.graph import FactorGraph
 
 _BAR = 20
 

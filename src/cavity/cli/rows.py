@@ -15,9 +15,9 @@ from cavity._core.arrays import Floats
 from cavity._core.job import Job, Progress
 from cavity.cli.options import Format
 from cavity.cli.text import as_csv, as_json, as_table
-from cavity.io.rows import Sheet
-from cavity.model import Model
-from cavity.prepared import Plan
+from cavity.io.formats.rows import Sheet
+from cavity.models.model import Model
+from cavity.plan import Plan
 
 Item = TypeVar("Item")
 

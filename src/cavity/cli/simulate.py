@@ -14,7 +14,7 @@ from cavity.cli.terminal import progress_bar, tell
 from cavity.cli.text import as_csv, as_json, as_table
 
 if TYPE_CHECKING:
-    from cavity.codes.rates import ErrorRates
+    from cavity.codes.simulation.rates import ErrorRates
 
 commands = typer.Typer()
 
@@ -53,7 +53,7 @@ def simulate(
 
     If the code has observables, these are the rates of logical failures.
     """
-    from cavity.codes.simulation import simulate
+    from cavity.codes.simulation.run import simulate
 
     lists = {"--ebn0": ebn0, "--flip": flip, "--erasure": erasure}
     points = {flag: o.number_list(text, flag) for flag, text in lists.items() if text is not None}

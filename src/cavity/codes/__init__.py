@@ -9,15 +9,15 @@ array([1, 0, 1, 1, 0, 1, 0], dtype=uint8)
 """
 
 from cavity.codes.code import Code
-from cavity.codes.decoder import Decoded, DecodedSyndromes, Decoder
-from cavity.codes.density_evolution import threshold
-from cavity.codes.ensembles import irregular, regular
-from cavity.codes.formats import read, write
-from cavity.codes.methods import OSD, MinSum, Relay, SumProduct
-from cavity.codes.rates import ErrorRates
-from cavity.codes.simulation import simulate
-from cavity.codes.sinter_adapter import SinterDecoder, sinter_decoders
-from cavity.codes.stim_models import from_stim
+from cavity.codes.decoders.decoder import Decoded, DecodedSyndromes, Decoder
+from cavity.codes.decoders.methods import OSD, MinSum, Relay, SumProduct
+from cavity.codes.decoders.sinter_adapter import SinterDecoder, sinter_decoders
+from cavity.codes.ensembles.density_evolution import threshold
+from cavity.codes.ensembles.random_codes import irregular, regular
+from cavity.codes.formats.code_files import read, write
+from cavity.codes.formats.stim_models import from_stim
+from cavity.codes.simulation.rates import ErrorRates
+from cavity.codes.simulation.run import simulate
 
 __all__ = [
     "OSD",

@@ -24,7 +24,7 @@ from cavity.codes.gf2 import Elimination, eliminate
 from cavity.factors.block import Block
 from cavity.factors.parity import Parity
 from cavity.factors.table import Table
-from cavity.model import Model
+from cavity.models.model import Model
 
 # A model keeps the checks in their order if that takes at most this many blocks.
 _MOST_BLOCKS = 2000

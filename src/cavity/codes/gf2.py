@@ -12,7 +12,7 @@ from cavity._core.arrays import Indices, Ints
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import Job, ranges
-from cavity._core.vectors import lowest_bit
+from cavity._simd.vectors import lowest_bit
 from cavity.codes.bits import Rows, Words, row_parity
 
 # The last columns become the parity bits, as in most standards, unless that leaves a larger gap than this.

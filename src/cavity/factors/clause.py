@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import Bools, Floats, Indices, Ints, real_array, require
 from cavity._core.jit import as_index, inline
-from cavity._core.lanes import Strip, lane, one, zero
-from cavity._core.rings import Ring
+from cavity._simd.lanes import Strip, lane, one, zero
+from cavity._simd.rings import Ring
 from cavity.factors.block import CLAUSE, Block, Lookup, Piece, scope_array
 from cavity.factors.mass import Mass
 

@@ -1,7 +1,7 @@
 """Drawing from weights, shared by the kinds' samplers."""
 
 from cavity._core.jit import inline
-from cavity._core.lanes import Lanes, Strip, lane
+from cavity._simd.lanes import Lanes, Strip, lane
 
 
 @inline

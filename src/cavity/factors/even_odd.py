@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.jit import as_index, inline
-from cavity._core.lanes import Strip, lane, one, zero
-from cavity._core.rings import Ring
+from cavity._simd.lanes import Strip, lane, one, zero
+from cavity._simd.rings import Ring
 from cavity.factors.block import EVEN_ODD, Block, Lookup, Piece
 from cavity.factors.mass import Mass
 

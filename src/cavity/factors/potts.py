@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import Floats, Indices, Ints, finite_array
 from cavity._core.jit import inline
-from cavity._core.lanes import Strip, zero
-from cavity._core.rings import Ring
+from cavity._simd.lanes import Strip, zero
+from cavity._simd.rings import Ring
 from cavity.factors.block import POTTS, Block, Lookup, one_or_each, scope_array
 from cavity.factors.draw import pick
 from cavity.factors.mass import Mass

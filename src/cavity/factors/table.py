@@ -21,8 +21,8 @@ from cavity._core.arrays import (
 )
 from cavity._core.jit import inline
 from cavity._core.labelled import Axis, Labelled, Labels, axis_of, labelled
-from cavity._core.lanes import Strip, is_binary, zero
-from cavity._core.rings import Ring
+from cavity._simd.lanes import Strip, is_binary, zero
+from cavity._simd.rings import Ring
 from cavity.factors.block import TABLE, Block, Lookup, scope_array
 from cavity.factors.draw import pick
 from cavity.factors.mass import Mass

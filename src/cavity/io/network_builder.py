@@ -10,12 +10,12 @@ import numpy as np
 
 from cavity._core.arrays import MOST_STATES, Floats, Ints
 from cavity._core.errors import FormatError
-from cavity.bayesian import find_cycle, renormalise, show_cycle
 from cavity.factors.table import MOST_AXES, Table
-from cavity.io.names import Names, advice, is_undecoded, shortened
-from cavity.io.numbers import is_number, log_magnitude, may_underflow, split_numbers
 from cavity.io.tables import MOST_IMPLIED, at_positions, by_shape
-from cavity.model import Model
+from cavity.io.text.names import Names, advice, is_undecoded, shortened
+from cavity.io.text.numbers import is_number, log_magnitude, may_underflow, split_numbers
+from cavity.models.bayesian import find_cycle, renormalise, show_cycle
+from cavity.models.model import Model
 
 _DECIMAL_COMMA = re.compile(r"(?<![\d.])\d,\d")
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity._core.job import ranges
-from cavity.bayesian import ROUNDING, Conditional, conditional_tables, why_not_bayesian
 from cavity.io.tables import writable_blocks
-from cavity.model import Model
+from cavity.models.bayesian import ROUNDING, Conditional, conditional_tables, why_not_bayesian
+from cavity.models.model import Model
 
 # Control characters, lone surrogates and the two code points that XML forbids.
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

@@ -12,8 +12,8 @@ from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints
 from cavity._core.errors import TooLargeError
 from cavity.factors.block import Block
 from cavity.factors.table import Table
-from cavity.io.numbers import Numbers, format_weight
-from cavity.model import Model
+from cavity.io.text.numbers import Numbers, format_weight
+from cavity.models.model import Model
 
 # Entries that one file may imply without listing them. A few bytes can claim any number.
 MOST_IMPLIED = 2**25
@@ -24,7 +24,7 @@ _MOST_WRITTEN = 2**29
 _LARGEST_EXPANSION = 2**24
 
 
-class Layout(Enum):
+class TableOrder(Enum):
     """Which variable of a scope changes fastest in a flat table, and which next."""
 
     STANDARD = "the last, then the last but one"
@@ -33,9 +33,9 @@ class Layout(Enum):
 
     def tables(self, flat: Floats, shape: tuple[int, ...]) -> Floats:
         """Give (m, size) entries an axis for each variable, in the order of the scope."""
-        if self is Layout.STANDARD or len(shape) < 2:
+        if self is TableOrder.STANDARD or len(shape) < 2:
             return flat.reshape(len(flat), *shape)
-        turned = len(shape) - (self is Layout.PARENTS_REVERSED)
+        turned = len(shape) - (self is TableOrder.PARENTS_REVERSED)
         # Reversing some axes undoes itself, so the same order leads from the scope to the file and back.
         axes = [*reversed(range(turned)), *range(turned, len(shape))]
         stored = flat.reshape(len(flat), *(shape[axis] for axis in axes))

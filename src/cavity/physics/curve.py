@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cavity._core.arrays import Bools, Floats
-from cavity._core.notebook import html_table
-from cavity.passing.solution import MARGINAL
-from cavity.plan.cost import Cost
-from cavity.result import Guarantee
+from cavity._core.drawing import drawing
+from cavity.inference.answer import Guarantee
+from cavity.inference.solution import MARGINAL
+from cavity.results.notebook import html_table
+from cavity.structure.cost import Cost
 
 if TYPE_CHECKING:
     import pandas
@@ -103,9 +104,7 @@ class Curve:
 
     def plot(self, *quantities: str, **options: Any) -> "Figure":
         """Draw some quantities against β; by default all. The options are those of `plot.curves.plot_curve`."""
-        from cavity.plot.curves import plot_curve
-
-        return plot_curve(self, *quantities, **options)
+        return drawing("curves.plot_curve")(self, *quantities, **options)
 
     def __repr__(self) -> str:
         price = f"; an exact answer needs {self.exact_cost}" if self.exact_cost else ""

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from cavity._core.arrays import Floats, Ints, Seed, whole_number
+from cavity._core.drawing import drawing
 from cavity._core.errors import TaskError
 from cavity._core.job import Job, Progress
-from cavity._core.notebook import html_table
-from cavity.io.files import FilePath
-from cavity.physics.measurement import VALUE, Layout, measure, outcomes
-from cavity.scale.provenance import Provenance
-from cavity.scale.run import ExecutorLike, Run, default_processes
-from cavity.scale.seeds import task_seed
+from cavity.io.text.files import FilePath
+from cavity.parallel.provenance import Provenance
+from cavity.parallel.run import ExecutorLike, TaskRun, default_processes
+from cavity.parallel.seeds import task_seed
+from cavity.physics.measurement import VALUE, Form, measure, outcomes
+from cavity.results.notebook import html_table
 
 if TYPE_CHECKING:
     import pandas
@@ -57,10 +58,10 @@ def disorder_average(
     provenance = None if checkpoint is None else Provenance(function, recheck, outcomes, job.report)
     if workers is None and executor is None:
         workers = min(default_processes(), instances)
-    layout, measured = Layout(), list[dict[str, Floats]]()
+    form, measured = Form(), list[dict[str, Floats]]()
     with (
         job,
-        Run(
+        TaskRun(
             partial(measure, function),
             rng=rng,
             workers=workers,
@@ -73,13 +74,13 @@ def disorder_average(
     ):
         job.report("instances", 0, instances)
         try:
-            for arrays in run.results(0, instances, read=layout.read):
+            for arrays in run.results(0, instances, read=form.read):
                 measured.append(arrays)
                 job.report("instances", len(measured), instances)
         except TaskError as error:
-            error.finished = _summarise(measured, layout, run.seed) if measured else None
+            error.finished = _summarise(measured, form, run.seed) if measured else None
             raise
-    return _summarise(measured, layout, run.seed)
+    return _summarise(measured, form, run.seed)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -155,9 +156,7 @@ class DisorderAverage:
 
     def plot(self, *quantities: str, title: str | None = None) -> "Figure":
         """Draw some quantities of averaged curves against β, by default all, in bands of one standard error."""
-        from cavity.plot.averages import plot_average
-
-        return plot_average(self, *quantities, title=title)
+        return drawing("averages.plot_average")(self, *quantities, title=title)
 
     def __repr__(self) -> str:
         if self.betas is not None:
@@ -177,11 +176,11 @@ class DisorderAverage:
         return html_table(repr(self), list(columns), zip(*columns.values(), strict=True), rows)
 
 
-def _summarise(measured: list[dict[str, Floats]], layout: Layout, seed: int) -> DisorderAverage:
-    values = {name: np.array([arrays[name] for arrays in measured]) for name in layout.shapes or ()}
+def _summarise(measured: list[dict[str, Floats]], form: Form, seed: int) -> DisorderAverage:
+    values = {name: np.array([arrays[name] for arrays in measured]) for name in form.shapes or ()}
     fields: dict[str, Any] = {}
-    if layout.kind == "curve":
-        fields["betas"] = np.array(layout.betas, dtype=float)
+    if form.kind == "curve":
+        fields["betas"] = np.array(form.betas, dtype=float)
         fields["exact_share"] = float(values.pop("exact").mean())
         fields["reliable_share"] = values.pop("reliable").mean(axis=0)
     means, errors = {}, {}
@@ -189,7 +188,7 @@ def _summarise(measured: list[dict[str, Floats]], layout: Layout, seed: int) -> 
         means[name], errors[name] = (array if array.ndim else float(array) for array in _mean_and_error(samples))
     parts: dict[str, dict[str, Any]] = {"mean": means, "error": errors, "values": values}
     for field, by_name in parts.items():
-        fields[field] = by_name[VALUE] if layout.kind == "array" else by_name
+        fields[field] = by_name[VALUE] if form.kind == "array" else by_name
     seeds = np.array([task_seed(seed, number) for number in range(len(measured))], dtype=np.int64)
     return DisorderAverage(seeds=seeds, seed=seed, **fields)
 

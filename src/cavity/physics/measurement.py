@@ -39,7 +39,7 @@ def outcomes(measurement: dict[str, Any]) -> Floats:
 
 
 @dataclass
-class Layout:
+class Form:
     """The kind, βs and shapes of the first measurement, which all others must share."""
 
     kind: str = ""
@@ -50,7 +50,7 @@ class Layout:
         arrays = {name: real_array(value, name) for name, value in measurement["values"].items()}
         for name, array in arrays.items():
             require(array, ~np.isnan(array), name, "only numbers can be averaged")
-        found = Layout(measurement["kind"], measurement.get("betas"), {name: a.shape for name, a in arrays.items()})
+        found = Form(measurement["kind"], measurement.get("betas"), {name: a.shape for name, a in arrays.items()})
         if self.shapes is None:
             self.kind, self.betas, self.shapes = found.kind, found.betas, found.shapes
         if (found.kind, found.shapes) != (self.kind, self.shapes):

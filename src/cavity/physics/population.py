@@ -11,10 +11,10 @@ from scipy.special import stdtrit
 
 from cavity._core.arrays import Floats, Seed, finite_array, generator, require, whole_number
 from cavity._core.job import Job, Progress, ranges
-from cavity._core.notebook import html_table
+from cavity.inference.answer import Guarantee
 from cavity.physics.laws import degree_law, excess_law, strength_law
-from cavity.physics.pool import Ensemble, Measurement, Pool
-from cavity.result import Guarantee
+from cavity.physics.messages import Ensemble, Measurement, MessagePopulation
+from cavity.results.notebook import html_table
 
 if TYPE_CHECKING:
     import pandas
@@ -76,7 +76,7 @@ def population_dynamics(
         job.reserve(8 * floats, "population dynamics", "lower size, populations or the number of temperatures")
         for number, value in enumerate(betas.ravel().tolist(), start=1):
             seeds = source.integers(2**63, size=(populations, 2))
-            pools = [Pool(ensemble, value, size, spin, np.random.default_rng(seed)) for seed in seeds]
+            pools = [MessagePopulation(ensemble, value, size, spin, np.random.default_rng(seed)) for seed in seeds]
             stage = "population dynamics" + f" {number}/{betas.size}" * (betas.size > 1)
             runs.append(_equilibrate(job, stage, pools, sweeps, max_sweeps, size))
     return _summary(betas, runs)
@@ -182,7 +182,7 @@ def _starting_spin(start: Start, ensemble: Ensemble) -> int:
     return spins[start]
 
 
-def _equilibrate(job: Job, stage: str, pools: list[Pool], sweeps: int, max_sweeps: int, size: int) -> _Run:
+def _equilibrate(job: Job, stage: str, pools: list[MessagePopulation], sweeps: int, max_sweeps: int, size: int) -> _Run:
     def averages(first: int, last: int) -> Floats:
         rounds = []
         for start, stop in ranges(last - first, _SWEEPS_PER_MEASUREMENT):
@@ -191,7 +191,7 @@ def _equilibrate(job: Job, stage: str, pools: list[Pool], sweeps: int, max_sweep
         return np.asarray(np.mean(rounds, axis=0))
 
     for done in range(sweeps // 4):
-        job.map(Pool.sweep, pools)
+        job.map(MessagePopulation.sweep, pools)
         job.report(stage, done + 1, sweeps)
     earlier, later = averages(sweeps // 4, sweeps // 2), averages(sweeps // 2, sweeps)
     while (drifting := _differ(earlier, later)) and 2 * sweeps <= max_sweeps:
@@ -200,7 +200,7 @@ def _equilibrate(job: Job, stage: str, pools: list[Pool], sweeps: int, max_sweep
     return _Run(later, np.concatenate([pool.local_fields(size) for pool in pools]), not drifting, sweeps)
 
 
-def _advance(pool: Pool, sweeps: int) -> Measurement:
+def _advance(pool: MessagePopulation, sweeps: int) -> Measurement:
     for _ in range(sweeps):
         pool.sweep()
     return pool.measure()

@@ -10,24 +10,24 @@ from numpy.typing import ArrayLike
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Seed, frozen, generator, real_array, require
 from cavity._core.errors import Impossible
 from cavity._core.job import Job, Progress
-from cavity.choosing.choice import choose
-from cavity.choosing.combined import CombinedSolver
-from cavity.choosing.conflict import explaining
-from cavity.choosing.request import Method, Request
-from cavity.choosing.rounding import require_log_z, require_ties
-from cavity.choosing.solvers import JunctionSolver, TreeSolver
-from cavity.conditions import Conditions, Evidence, Likelihoods
-from cavity.exact.method import Exact
-from cavity.io.foreign import as_model
-from cavity.junction.planning import TooWide, reduce_within
-from cavity.junction.temperatures import SweepScheme, plan_sweep, sweep_exactly
-from cavity.loopy.method import BP
-from cavity.loopy.temperatures import Verdicts, sweep_with_bp
-from cavity.passing.thermal import Thermal
+from cavity.inference.auto.choice import choose
+from cavity.inference.auto.combined import CombinedSolver
+from cavity.inference.auto.conflict import explaining
+from cavity.inference.auto.request import Method, Request
+from cavity.inference.auto.rounding import require_log_z, require_ties
+from cavity.inference.auto.solvers import JunctionSolver, TreeSolver
+from cavity.inference.bp.loopy.method import BP
+from cavity.inference.bp.temperatures import Verdicts, sweep_with_bp
+from cavity.inference.elimination.junction.planning import TooWide, reduce_within
+from cavity.inference.elimination.junction.temperatures import SweepScheme, plan_sweep, sweep_exactly
+from cavity.inference.exact import Exact
+from cavity.inference.thermal import Thermal
+from cavity.io.adapters.foreign import as_model
+from cavity.models.conditions import Conditions, Evidence, Likelihoods
 from cavity.physics.curve import Curve
-from cavity.plan.cost import Cost
-from cavity.plan.graph import FactorGraph
-from cavity.plan.parts import restrict
+from cavity.structure.components import restrict
+from cavity.structure.cost import Cost
+from cavity.structure.graph import FactorGraph
 
 MOST_TEMPERATURES = 10**6
 # In SIMD lanes, this many temperatures with their moments take as long as one plain run of the junction tree.

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cavity.inference.answer import Answer
 from cavity.plot import style
-from cavity.result import Answer
 
 _COLORS = (style.BLUE, style.VERMILION, style.GREEN, style.PINK, style.ORANGE, style.SKY, style.INK)
 _DASHES = ("-", "--", ":")

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cavity._core.arrays import Bools, Floats
-from cavity.model import near_matches
+from cavity.models.model import near_matches
 from cavity.physics.curve import Curve
 from cavity.plot import style
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from cavity._core.arrays import Floats, finite_array
 from cavity._core.labelled import axis_of, labelled
-from cavity.io.foreign import as_model
-from cavity.model import Model
+from cavity.io.adapters.foreign import as_model
+from cavity.models.model import Model
 from cavity.plot import style
 from cavity.plot.graph import draw_factors, draw_interactions
 from cavity.plot.lattice import draw_lattice, shade_couplings
@@ -19,7 +19,8 @@ from cavity.plot.network import draw_network
 from cavity.plot.shading import shade, states_of
 from cavity.plot.terms import bonds_of, terms_of
 from cavity.plot.view import Kind, View, choose_view
-from cavity.result import BestState, Posterior
+from cavity.results.best_state import BestState
+from cavity.results.posterior import Posterior
 
 _PLANE = axis_of(("x", "y"), "coordinate", "a picture")
 _TITLES = {

@@ -18,7 +18,8 @@ from cavity.plot.layers import add_waypoints, arrange, assign_layers
 from cavity.plot.layout import graph_layout
 from cavity.plot.shading import explain, observed_places, shade, states_of
 from cavity.plot.view import View
-from cavity.result import BestState, Posterior
+from cavity.results.best_state import BestState
+from cavity.results.posterior import Posterior
 
 _MOST_CARDS, _MOST_ROWS, _MOST_LAYERS = 120, 6, 150
 _LARGEST_SHEET = 130  # Inches.

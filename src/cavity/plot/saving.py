@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cavity.io.files import FilePath, replacing
+from cavity.io.text.files import FilePath, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,8 @@ from cavity._core.arrays import Bools, Floats, Indices
 from cavity.factors.ising import Ising
 from cavity.plot import style
 from cavity.plot.view import View
-from cavity.result import BestState, Posterior
+from cavity.results.best_state import BestState
+from cavity.results.posterior import Posterior
 
 # Purple and green, since blue and orange stand for the signs of couplings.
 _UP, _DOWN = "#6a3d9a", "#6cc067"

@@ -12,7 +12,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 
 from cavity._core.arrays import Floats
-from cavity.result import Answer
+from cavity.inference.answer import Answer
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 BLUE, VERMILION, GREEN, PINK = "#0072b2", "#d55e00", "#009e73", "#cc79a7"

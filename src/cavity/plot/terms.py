@@ -7,7 +7,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity.factors.block import POTTS, TABLE, Block
 from cavity.factors.ising import Ising
-from cavity.model import Model
+from cavity.models.model import Model
 
 
 class Terms(NamedTuple):

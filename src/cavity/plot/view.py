@@ -8,8 +8,8 @@ import numpy as np
 
 from cavity._core.arrays import Ints, whole_number
 from cavity._core.errors import TooLargeError
-from cavity.bayesian import ROUNDING, conditional_tables, why_not_bayesian
-from cavity.model import Model
+from cavity.models.bayesian import ROUNDING, conditional_tables, why_not_bayesian
+from cavity.models.model import Model
 from cavity.plot.terms import drawn_rows
 
 Kind = Literal["interaction", "factor", "lattice", "bayesian"]

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cavity.codes.rates import FAULTS, ErrorRates
+from cavity.codes.simulation.rates import FAULTS, ErrorRates
 from cavity.plot import style
 
 _AXES = {

@@ -21,9 +21,12 @@ from numba.core.registry import cpu_target
 
 # What these files teach the compiler, such as the meaning of `+` on lanes, is not reached through any name.
 RULES = (
-    "compiler/arguments.py", "compiler/fingerprint.py", "compiler/functions.py", "compiler/linking.py",
-    "compiler/lowering.py", "compiler/pipeline.py", "lanes.py", "rings.py", "vector_math.py", "vectors.py",
-)  # fmt: skip
+    *(
+        f"_core/compiler/{name}.py"
+        for name in ("arguments", "fingerprint", "functions", "linking", "lowering", "pipeline")
+    ),
+    *(f"_simd/{name}.py" for name in ("lanes", "rings", "vector_math", "vectors")),
+)
 _SETTINGS = (
     "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_JIT", "DISABLE_JIT", "ENABLE_AVX", "EXTEND_VARIABLE_LIFETIMES",
     "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML",
@@ -50,7 +53,7 @@ def rules_have_changed() -> bool:
 
 
 def _digest_rules() -> str:
-    folder = resources.files("cavity._core")
+    folder = resources.files("cavity")
     return hashlib.sha256(b"".join(folder.joinpath(name).read_bytes() for name in RULES)).hexdigest()
 
 

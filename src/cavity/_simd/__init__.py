@@ -1,0 +1,1 @@
+"""SIMD values for kernels, and the arithmetics that they can run in."""

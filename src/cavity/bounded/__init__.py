@@ -1,1 +1,0 @@
-"""Bounds and better estimates on models too wide to solve exactly."""

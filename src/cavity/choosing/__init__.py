@@ -1,1 +1,0 @@
-"""Choosing an engine for each connected component, and putting their answers together."""

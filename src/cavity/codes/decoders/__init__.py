@@ -1,0 +1,1 @@
+"""Decoding frames and syndromes."""

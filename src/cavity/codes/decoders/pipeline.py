@@ -1,0 +1,252 @@
+"""Frames passing through SIMD lanes: a lane that finishes hands its answer over and takes the next frame."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cavity._core.arrays import Bools, Ints, Records, Singles
+from cavity._core.jit import inline, kernel
+from cavity._simd import atomics
+from cavity._simd.vectors import (
+    Vector,
+    bits_of,
+    convert,
+    filled,
+    load,
+    load_some,
+    lowest_bit,
+    mask_of,
+    maximum,
+    minimum,
+    rows,
+    select,
+    store,
+    store_some,
+    transpose,
+    view,
+)
+from cavity.codes.bits import Bits, Places, Rows
+from cavity.codes.decoders.checks import (
+    KNOWN,
+    LANES,
+    LARGEST_MESSAGE,
+    WIDTH,
+    CheckMessages,
+    Rule,
+    message_rows,
+    min_sum_sweep,
+    new_messages,
+    satisfied,
+    sum_product_sweep,
+)
+
+# Finite input stops here, so that a check whose other bits are known overrules it.
+LARGEST_INPUT, _SMALLEST_INPUT = LARGEST_MESSAGE / 2**10, 1e-30
+# The entries of `Frames.counters`. The second is set by an LLR that is NaN, or a syndrome bit above 1.
+TAKEN, SAW_INVALID = range(2)
+# A frame that starts this leg with no solution may have none, which is worth an elimination to find out.
+_DOUBTFUL_LEG = 6
+
+_LANE = np.dtype(
+    [(name, np.int64) for name in ("frame", "next_frame", "sweeps", "leg", "leg_sweeps", "solutions")]
+    + [("best", float)]
+)
+
+
+class Legs(NamedTuple):
+    """Plain BP is one leg with no memory. A later leg's strength for a bit is a hash of their two keys."""
+
+    first_sweeps: int
+    early_stop: bool = True
+    first_strength: float = 0.0
+    later_sweeps: int = 0
+    lowest_strength: float = 0.0
+    strength_range: float = 0.0
+    solutions: int = 1
+    leg_keys: Places = np.zeros(1, dtype=np.uint32)
+    bit_keys: Places = np.zeros(0, dtype=np.uint32)
+
+
+class Frames(NamedTuple):
+    """`llrs` may have one row for all frames. `syndromes` and `beliefs` may be empty."""
+
+    llrs: NDArray[Any]
+    syndromes: Bits
+    bits: Bits
+    beliefs: Singles
+    valid: Bools
+    sweeps: Ints
+    counters: Ints
+
+
+class Workspace(NamedTuple):
+    """One thread's lanes. `masks` holds the lanes that are busy, and those that are fresh."""
+
+    messages: CheckMessages
+    priors: Singles
+    lanes: Records
+    masks: Ints
+    keys: Places
+    block: Singles
+
+
+def workspace_bytes(matrix: Rows, n: int, rule: Rule) -> int:
+    return 4 * LANES * (message_rows(matrix, rule) + 3 * n) + 4 * len(matrix.columns)
+
+
+def new_workspace(matrix: Rows, n: int, rule: Rule) -> Workspace:
+    priors, block = (rows(count, WIDTH, np.float32) for count in (0 if rule.layered else n + -n % LANES, LANES))
+    lanes, keys = np.zeros(LANES, dtype=_LANE), np.zeros(LANES, dtype=np.uint32)
+    return Workspace(new_messages(matrix, n, rule), priors, lanes, np.zeros(2, dtype=np.int64), keys, block)
+
+
+@kernel
+def run_lanes(matrix: Rows, rule: Rule, legs: Legs, batch: Frames, space: Workspace, turns: int) -> bool:
+    """Sweep up to `turns` times, or until a frame is in doubt, and say whether frames are still in the lanes."""
+    lanes, busy, fresh, finished = space.lanes, space.masks[0], space.masks[1], 0
+    for _ in range(turns):
+        answers = 0
+        if busy:
+            if not rule.layered:
+                _begin_flood(legs, space, fresh, batch.bits.shape[1])
+            if rule.sum_product:
+                sum_product_sweep(matrix, rule, space.messages, fresh)
+            else:
+                min_sum_sweep(matrix, rule, space.messages, fresh)
+            answers, finished, fresh = _review(matrix, legs, batch, space, busy)
+
+        arrivals = 0
+        for lane in range(LANES):
+            if (~busy | finished) >> lane & 1 and atomics.read(batch.counters, TAKEN) < len(batch.valid):
+                frame = atomics.add(batch.counters, TAKEN, 1)
+                if frame < len(batch.valid):
+                    arrivals |= 1 << lane
+                    lanes[lane].next_frame = frame
+        if answers | arrivals:
+            _exchange(batch, space, answers, arrivals)
+        busy, fresh = busy & ~finished | arrivals, fresh | arrivals
+        if not busy or (fresh and len(legs.bit_keys) and _any_in_doubt(lanes, busy)):
+            break
+    space.masks[0], space.masks[1] = busy, fresh
+    return bool(busy)
+
+
+@inline
+def _any_in_doubt(lanes: Records, busy: int) -> bool:
+    found = False
+    for lane in range(LANES):
+        own = lanes[lane]
+        found |= bool(busy >> lane & 1) and own.leg == _DOUBTFUL_LEG and own.leg_sweeps == 0 and own.solutions == 0
+    return found
+
+
+def give_up_where(impossible: Callable[[int], bool], legs: Legs, space: Workspace) -> None:
+    """Ask about each frame that has just come into doubt, and make the next sweep its last if it has no solution."""
+    lanes = space.lanes
+    for lane in np.flatnonzero(
+        (lanes["leg"] == _DOUBTFUL_LEG) & (lanes["leg_sweeps"] == 0) & (lanes["solutions"] == 0)
+    ):
+        if space.masks[0] >> lane & 1 and impossible(int(lanes["frame"][lane])):
+            lanes["leg"][lane], lanes["leg_sweeps"][lane] = len(legs.leg_keys) - 1, legs.later_sweeps
+
+
+@inline
+def _begin_flood(legs: Legs, space: Workspace, fresh: int, n: int) -> None:
+    """Move the beliefs over, and start the new ones from the priors, mixed with the old ones if there is memory."""
+    state, new = space.messages, mask_of(WIDTH, fresh)
+    keys = load(WIDTH, space.keys, 0)
+    for j in range(n):
+        prior, belief = load(WIDTH, space.priors, j), load(WIDTH, state.totals, j)
+        store(state.previous, j, select(new, prior, belief))
+        if len(legs.bit_keys):
+            mixed = (keys ^ legs.bit_keys[j]) * 0x7FEB352D
+            uniform = convert(view(((mixed ^ mixed >> 15) * 0x2C1B3C6D) >> 8, np.int32), np.float32)
+            strength = uniform * (legs.strength_range / 2**24) + legs.lowest_strength
+            prior += select(keys == 0, legs.first_strength, strength) * (belief - prior)
+        store(state.totals, j, prior)
+
+
+@inline
+def _review(matrix: Rows, legs: Legs, batch: Frames, space: Workspace, busy: int) -> tuple[int, int, int]:
+    """After a sweep, return the lanes with a better answer, those that are finished, and those that start a leg."""
+    spent = answers = finished = fresh = 0
+    for lane in range(LANES):
+        own = space.lanes[lane]
+        own.sweeps, own.leg_sweeps = own.sweeps + 1, own.leg_sweeps + 1
+        spent |= (own.leg_sweeps >= (legs.later_sweeps if own.leg else legs.first_sweeps)) << lane
+    solved = satisfied(matrix, space.messages, busy if legs.early_stop else busy & spent)
+    if solved and len(legs.bit_keys):
+        # The cost of a solution is the sum of the priors that it goes against.
+        cost = filled(WIDTH, np.float32(0))
+        for j in range(batch.bits.shape[1]):
+            prior = load(WIDTH, space.priors, j)
+            cost += select((load(WIDTH, space.messages.totals, j) < 0) ^ (prior < 0), abs(prior), 0.0)
+        store(space.block, 0, cost)
+
+    ended = busy & (spent | solved)
+    while ended:
+        lane, ended = lowest_bit(ended), ended & (ended - 1)
+        own, cost_here = space.lanes[lane], space.block[lane] if len(legs.bit_keys) else 0.0
+        if solved >> lane & 1:
+            own.solutions += 1
+            if own.solutions == 1 or cost_here < own.best:
+                own.best, answers = cost_here, answers | 1 << lane
+        own.leg, own.leg_sweeps = own.leg + 1, 0
+        enough = own.solutions == legs.solutions or (own.solutions > 0 and own.best == 0)
+        if enough or own.leg == len(legs.leg_keys):
+            finished, answers = finished | 1 << lane, answers | (own.solutions == 0) << lane
+            batch.valid[own.frame], batch.sweeps[own.frame] = own.solutions > 0, own.sweeps
+        else:
+            fresh, space.keys[lane] = fresh | 1 << lane, legs.leg_keys[own.leg]
+    return answers, finished, fresh
+
+
+@inline
+def _bounded(llrs: Vector) -> Vector:
+    """Into single precision's range, keeping every sign. Minus zero becomes zero."""
+    size = convert(minimum(maximum(abs(llrs), _SMALLEST_INPUT), LARGEST_INPUT), np.float32)
+    size = select(abs(llrs) == np.inf, KNOWN, select(llrs == 0, 0.0, size))
+    return select(llrs < 0, -size, size)
+
+
+@inline
+def _exchange(batch: Frames, space: Workspace, answers: int, arrivals: int) -> None:
+    """Copy answers out and new frames in. Sixteen bits of all lanes are transposed at a time."""
+    lanes, state, block, n = space.lanes, space.messages, space.block, batch.bits.shape[1]
+    arriving, undefined = mask_of(WIDTH, arrivals), 0
+    for start in range(0, n, LANES):
+        count, left = n - start, answers
+        transpose(WIDTH, state.totals, start, block, 0)
+        while left:
+            lane, left = lowest_bit(left), left & (left - 1)
+            beliefs, frame = load(WIDTH, block, lane), lanes[lane].frame
+            store_some(batch.bits[frame], start, convert(beliefs < 0, np.uint8), count)
+            if len(batch.beliefs):
+                store_some(
+                    batch.beliefs[frame], start, select(abs(beliefs) > KNOWN / 2, beliefs * np.inf, beliefs), count
+                )
+        left = arrivals
+        while left:
+            lane, left = lowest_bit(left), left & (left - 1)
+            llrs = load_some(WIDTH, batch.llrs[lanes[lane].next_frame if len(batch.llrs) > 1 else 0], start, count)
+            undefined |= bits_of(~(llrs == llrs))
+            store(block, lane, _bounded(llrs))
+        if arrivals:
+            transpose(WIDTH, block, 0, state.totals, start)
+            for j in range(start, start + LANES * (len(space.priors) > 0)):
+                store(space.priors, j, select(arriving, load(WIDTH, state.totals, j), load(WIDTH, space.priors, j)))
+
+    for lane in range(LANES):
+        if arrivals >> lane & 1:
+            own = lanes[lane]
+            own.frame, space.keys[lane] = own.next_frame, 0
+            own.sweeps = own.leg = own.leg_sweeps = own.solutions = 0
+            if len(batch.syndromes):
+                wanted, others = batch.syndromes[own.frame], np.uint16(~(1 << lane))
+                for check in range(len(wanted)):
+                    state.syndromes[check] = state.syndromes[check] & others | np.uint16(wanted[check] << lane)
+                    undefined |= wanted[check] >> 1
+    if undefined:
+        batch.counters[SAW_INVALID] = 1

@@ -1,0 +1,61 @@
+"""Our decoders as sinter calls them. sinter goes by method names, so this module need not import it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cavity._core.job import ranges
+from cavity.codes.bits import Bits
+from cavity.codes.decoders.decoder import Decoder
+from cavity.codes.decoders.methods import OSD, Method, Relay
+from cavity.codes.formats.stim_models import from_stim
+
+# Shots are unpacked and decoded in batches of about this many bytes, but enough to fill the lanes.
+_BYTES_AT_A_TIME, _FEWEST_SHOTS = 1 << 26, 64
+
+
+def sinter_decoders() -> dict[str, "SinterDecoder"]:
+    """For sinter's `custom_decoders=`, or `--custom_decoders_module_function cavity.codes:sinter_decoders`."""
+    return {"cavity-osd": SinterDecoder(OSD()), "cavity-relay": SinterDecoder(Relay())}
+
+
+@dataclass(frozen=True)
+class SinterDecoder:
+    """A sinter decoder that uses `method`, on one thread, since sinter starts a process for each core."""
+
+    method: Method
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.method, Method):
+            raise TypeError(f"method must be SumProduct(...), MinSum(...), OSD(...) or Relay(...), not {self.method!r}")
+
+    def decode_via_files(self, **files: Any) -> None:
+        """What `sinter.predict_observables` calls. sinter's own version goes through the method below."""
+        import sinter
+
+        sinter.Decoder.decode_via_files(self, **files)
+
+    def compile_decoder_for_dem(self, *, dem: Any) -> "CompiledSinterDecoder":
+        return CompiledSinterDecoder(Decoder(from_stim(dem), self.method, threads=1))
+
+
+@dataclass(frozen=True)
+class CompiledSinterDecoder:
+    decoder: Decoder
+
+    def decode_shots_bit_packed(self, *, bit_packed_detection_event_data: Bits) -> Bits:
+        """Predict each shot's observables. Bit k of a row is bit k % 8 of its byte k // 8, in and out."""
+        code, shots = self.decoder.code, np.asarray(bit_packed_detection_event_data)
+        width = -(-code.checks // 8)
+        if shots.dtype != np.uint8 or shots.shape[1:] != (width,):
+            given = f"{shots.dtype} of shape {shots.shape}"
+            raise ValueError(f"bit_packed_detection_event_data must be uint8 of shape (shots, {width}), not {given}")
+        observables = code.observables.shape[0]
+        predicted = np.empty((len(shots), -(-observables // 8)), dtype=np.uint8)
+        step = max(_BYTES_AT_A_TIME // (code.n + code.checks + observables + 32), _FEWEST_SHOTS)
+        for start, stop in ranges(len(shots), step):
+            syndromes = np.unpackbits(shots[start:stop], axis=1, count=code.checks, bitorder="little")
+            flipped = self.decoder.decode_syndromes(syndromes, keep_llrs=False).observables
+            predicted[start:stop] = np.packbits(flipped, axis=1, bitorder="little")
+        return predicted

@@ -1,0 +1,1 @@
+"""Random codes, and their thresholds."""

@@ -1,0 +1,163 @@
+"""Counted errors, their rates, and how far to trust them."""
+
+import operator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from cavity._core.arrays import Bools, Floats, Ints, whole_number
+from cavity._core.drawing import drawing
+from cavity.codes.decoders.methods import Method
+from cavity.results.notebook import html_table
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# The channel of a code's own priors. Its one value is their sum.
+FAULTS = "mean_faults"
+
+Compared = Literal["information bits", "observables", "error bits"]
+
+_TAIL = 0.025
+_POINTS_SHOWN = 6
+
+
+class Counts(NamedTuple):
+    """Sums over frames."""
+
+    frames: int = 0
+    frame_errors: int = 0
+    bit_errors: int = 0
+    squared_bit_errors: int = 0
+    undetected_errors: int = 0
+    sweeps: int = 0
+
+    @staticmethod
+    def of(wrong_bits: Ints, valid: Bools, sweeps: Ints) -> "Counts":
+        failed = wrong_bits > 0
+        bursts = wrong_bits[failed]
+        sums = (len(valid), len(bursts), bursts.sum(), bursts @ bursts, valid[failed].sum(), sweeps.sum())
+        return Counts._make(map(int, sums))
+
+    @staticmethod
+    def read(record: Any) -> "Counts":
+        return Counts._make(whole_number(count, "a count") for count in record)
+
+    def plus(self, other: "Counts") -> "Counts":
+        return Counts._make(map(operator.add, self, other))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ErrorRates:
+    """What `simulate` counted, with an entry for each of the channel's `values`. `rng=seed` repeats the run.
+
+    channel             the argument that gave the values, or "mean_faults" for a code's own priors
+    compared            "observables" if the code has any, so that the rates are of logical failures;
+                        else "information bits", or under a code's own priors "error bits"
+    bits_per_frame      how many of those a frame has
+    frame_errors        the frames in which one of those was wrong
+    undetected_errors   those of them that the decoder called valid
+    squared_bit_errors  the sum over frames of (wrong bits)², which tells how bursty the errors are
+    """
+
+    channel: str
+    values: Floats
+    frames: Ints
+    frame_errors: Ints
+    bit_errors: Ints
+    squared_bit_errors: Ints
+    undetected_errors: Ints
+    sweeps: Ints
+    bits_per_frame: int
+    min_errors: int
+    method: Method
+    seed: int
+    compared: Compared = "information bits"
+
+    @property
+    def logical(self) -> bool:
+        return self.compared == "observables"
+
+    @property
+    def fer(self) -> Floats:
+        return self.frame_errors / self.frames
+
+    @property
+    def ber(self) -> Floats:
+        return self.bit_errors / self.frames / self.bits_per_frame
+
+    @property
+    def mean_sweeps(self) -> Floats:
+        return self.sweeps / self.frames
+
+    @property
+    def hit_max_frames(self) -> Bools:
+        """The points that ended with fewer than `min_errors`."""
+        return self.frame_errors < self.min_errors
+
+    @property
+    def fer_interval(self) -> tuple[Floats, Floats]:
+        """The low and high ends of Clopper and Pearson's 95% interval."""
+        return _interval(self.frames, self.frame_errors, self.frame_errors, 1.0)
+
+    @property
+    def ber_interval(self) -> tuple[Floats, Floats]:
+        """A 95% interval that takes frames as independent, and not bits. With no errors it is the frames' interval."""
+        shares, squares = self.bit_errors / self.bits_per_frame, self.squared_bit_errors / self.bits_per_frame**2
+        # The burst that chance may have hidden is as large as those seen, and up to a whole frame while they are few.
+        seen = self.squared_bit_errors / np.maximum(self.bit_errors, 1) / self.bits_per_frame
+        return _interval(self.frames, shares, squares, np.minimum(seen + 1 / (self.frame_errors + 1), 1.0))
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """A table with a row for each point."""
+        columns: dict[str, Any] = {self.channel: self.values}
+        for name, rate, (low, high) in (("fer", self.fer, self.fer_interval), ("ber", self.ber, self.ber_interval)):
+            columns |= {name: rate, f"{name}_low": low, f"{name}_high": high}
+        names = ("frames", "frame_errors", "bit_errors", "undetected_errors", "mean_sweeps", "hit_max_frames")
+        return columns | {name: getattr(self, name) for name in names}
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The table of `columns`."""
+        import pandas
+
+        return pandas.DataFrame(self.columns)
+
+    def plot(self, *quantities: str, ax: "Axes | None" = None, label: str | None = None) -> "Figure":
+        """Draw "fer", "ber" or by default both. Runs that share an `ax` get a colour each, and their `label`."""
+        return drawing("waterfall.plot_rates")(self, *quantities, ax=ax, label=label)
+
+    def __repr__(self) -> str:
+        points = [
+            f"{fer:.3g} at {value:g}" if fer else f"< {high:.2g} at {value:g}"
+            for value, fer, high in zip(self.values, self.fer, self.fer_interval[1], strict=True)
+        ]
+        if (hidden := len(points) - _POINTS_SHOWN) > 0:
+            points[_POINTS_SHOWN:] = [f"{hidden} more"]
+        return f"<ErrorRates: {'logical ' * self.logical}FER by {self.channel}: {', '.join(points)}>"
+
+    def _repr_html_(self) -> str:
+        columns = self.columns
+        return html_table(repr(self), list(columns), zip(*columns.values(), strict=True), len(self.values))
+
+
+def _interval(frames: Ints, total: Any, squares: Any, unseen: Any) -> tuple[Floats, Floats]:
+    """Bounds on the mean of shares from 0 to 1, given their sum and the sum of their squares.
+
+    Each end adds a frame, with the share 0 or `unseen`, and weights all frames by a flat Dirichlet law. The end is a
+    quantile of the beta law with that weighted mean's two moments. On shares of 0 and 1 this is Clopper and Pearson's.
+    """
+
+    def end(extra: Any, quantile: float) -> Floats:
+        mean = (total + extra) / (frames + 1)
+        variance = ((squares + extra**2) / (frames + 1) - mean**2) / (frames + 2)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            size = mean * (1 - mean) / variance - 1
+            ends: Floats = np.where(variance > 0, betaincinv(mean * size, (1 - mean) * size, quantile), mean)
+        return ends
+
+    return end(0.0, _TAIL), end(unseen, 1 - _TAIL)

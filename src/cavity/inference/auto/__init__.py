@@ -1,0 +1,1 @@
+"""Choosing a method for each component, and putting their answers together."""

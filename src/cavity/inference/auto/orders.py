@@ -1,0 +1,156 @@
+"""The best elimination order so far for a wide model, and what can be built on it in a given time."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Indices
+from cavity._core.errors import TooLargeError
+from cavity._core.job import Job
+from cavity.inference.elimination.junction.planning import PATIENT_SECONDS, cost_of, reduce_within
+from cavity.inference.elimination.junction.problem import Reduced
+from cavity.inference.elimination.junction.scheme import Scheme, Want
+from cavity.inference.elimination.junction.tables import total_entries, total_members
+from cavity.inference.elimination.minibucket.clusters import Clusters, Limit, partition
+from cavity.inference.elimination.minibucket.passes import sweep_seconds
+from cavity.inference.elimination.ordering.search import SECONDS_PER_ENTRY, Ordering
+from cavity.models.conditions import Conditions
+from cavity.structure.cost import Cost, format_seconds
+from cavity.structure.graph import FactorGraph
+
+# What planning clusters takes for each edge of the graph.
+_SECONDS_PER_EDGE, _BYTES_PER_EDGE = 4e-6, 2000
+# A method by name is never refused for planning that should take less than this.
+_QUICK_PLANNING = 0.5
+
+
+class Orders:
+    """`known` is an order to start from, and `cost` what it would take. The variables marked `maximised` come last.
+
+    `seconds` is what an exact run on the best order is predicted to take.
+    """
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        conditions: Conditions,
+        job: Job,
+        known: Indices | None = None,
+        cost: Cost | None = None,
+        maximised: Bools | None = None,
+    ) -> None:
+        self._graph, self._conditions, self._job, self._maximised = graph, conditions, job, maximised
+        self._best, self._searches, self.cost = known, 0, None if known is None else cost
+        self.seconds = math.inf if self.cost is None or self.cost.at_least else self.cost.seconds
+        # With no known order, the first search is the one that an exact run would make.
+        self._fresh = known is None
+
+    def affordable(self, share: float, seconds: float | None = None) -> bool:
+        """Whether even the smallest clusters can be planned in a share of the time, and fit the memory."""
+        needed, memory = self._planning_cost
+        return memory <= self._job.table_memory and needed <= share * (
+            self._job.seconds_left if seconds is None else seconds
+        )
+
+    def require_affordable(self) -> None:
+        """For a method by name, refuse a model so large that planning its clusters would break a limit."""
+        (seconds, memory), limit = self._planning_cost, self._job.time_limit
+        if seconds > _QUICK_PLANNING:
+            self._job.reserve(memory, "planning this model's clusters", "raise the limit, or use BP or TreeReweighted")
+            if limit is not None and seconds > limit:
+                raise TooLargeError(
+                    f"planning this model's clusters needs {format_seconds(seconds)} or more, but the time limit is "
+                    f"{limit:g} s; raise it, or leave the method to be chosen"
+                )
+
+    @cached_property
+    def _planning_cost(self) -> tuple[float, float]:
+        """The seconds and the bytes that the smallest clusters take."""
+        edges, entries = total_members(self._graph) + self._graph.size, total_entries(self._graph)
+        return edges * _SECONDS_PER_EDGE + 10 * entries * SECONDS_PER_ENTRY, edges * _BYTES_PER_EDGE + 64 * entries
+
+    @cached_property
+    def problem(self) -> Reduced:
+        return reduce_within(self._graph, self._conditions, PATIENT_SECONDS, self._job)
+
+    @cached_property
+    def late(self) -> Bools | None:
+        """`maximised`, with the carries of chained factors, which are functions of the other variables."""
+        if self._maximised is None:
+            return None
+        return np.append(self._maximised, np.full(len(self.problem.free) - self._graph.size, self._maximised.all()))
+
+    @property
+    def maximised(self) -> int:
+        return 0 if self.late is None else int(np.count_nonzero(self.late & self.problem.free))
+
+    @property
+    def order(self) -> Indices:
+        if self._best is None:
+            self.improve(0.02)
+        assert self._best is not None
+        return self._best
+
+    def search(self, share: float, want: Want) -> Scheme | None:
+        """Search for a share of the time left, and return an exact scheme if one fits the rest."""
+        if self._searches == 0 and self._best is not None and (scheme := self._scheme(want, 0.7)) is not None:
+            return scheme
+        if self.cost is not None and self.cost.at_least:
+            return None
+        self.improve(share)
+        return self._scheme(want, 1.0)
+
+    def clusters(self, seconds: float) -> Clusters | None:
+        """The largest clusters whose sweep should take no longer than this, on the order that splits fewer buckets."""
+        plans = (self._largest(order, seconds) for order in (self.order, self._greedy_order))
+        return min(filter(None, plans), key=lambda plan: len(plan.clusters), default=None)
+
+    def limited(self, limit: Limit) -> Clusters:
+        plans = (partition(self.problem, order, limit) for order in (self.order, self._greedy_order))
+        return min(plans, key=lambda plan: len(plan.clusters))
+
+    def improve(self, share: float, effort: float = 1.0) -> None:
+        self._searches += 1
+        order, ordering = self._search(share, effort, seed=self._searches - self._fresh)
+        if self._best is None or ordering.seconds.sum() < self.seconds:
+            self._best, self.seconds = order, float(ordering.seconds.sum())
+            self.cost = cost_of(ordering, self.problem.domains.counts[self.problem.free])
+
+    @cached_property
+    def _greedy_order(self) -> Indices:
+        """A sweep across a grid is the cheapest exact order, but all its buckets are large. Most of these are small."""
+        return self._search(0.01, 1.0, sweeps=False)[0]
+
+    def _search(self, share: float, effort: float, **options: Any) -> tuple[Indices, Ordering]:
+        seconds, late = min(self._job.seconds_left, PATIENT_SECONDS), self.late
+        with self._job.within(math.inf if self._job.time_limit is None else 0.1 * seconds) as stage:
+            stage.runs, stage.search_seconds = effort, share * max(min(seconds, 60.0), 0.0)
+            free, ordering = self.problem.order(None if late is None or late.all() else late, seconds, stage, **options)
+        turns = ordering.turns if late is None else ordering.turns + len(free) * late[free]
+        return free[np.argsort(turns, kind="stable")], ordering
+
+    def _largest(self, order: Indices, seconds: float) -> Clusters | None:
+        best, low, high = None, 1, min(int(math.log2(max(seconds / SECONDS_PER_ENTRY, 2))), 26)
+        # BP's messages and the model's own tables stay in memory beside the clusters.
+        memory = 0.9 * self._job.table_memory - 100 * total_entries(self._graph)
+        while low <= high and not self._job.out_of_time:
+            power = (low + high) // 2
+            plan = partition(self.problem, order, Limit(entries=1 << power))
+            if sweep_seconds(plan) <= seconds and plan.memory <= memory:
+                best, low = plan, high + 1 if plan.exact else power + 1
+            elif best is None and len(plan.clusters) * _SECONDS_PER_EDGE > 4 * seconds:
+                break
+            else:
+                high = power - 1
+        return best
+
+    def _scheme(self, want: Want, share: float) -> Scheme | None:
+        job, seconds = self._job, share * self._job.seconds_left / self._job.runs
+        if self.seconds > seconds:
+            return None
+        scheme = Scheme(self.problem, self.order, want, None if self.late is None else self.maximised)
+        self.seconds = min(self.seconds, scheme.seconds)
+        fitted = scheme.within(job.table_memory, seconds)
+        return fitted and (fitted if job.spread is None else fitted.shared_among(job.spread.workers))

@@ -1,0 +1,111 @@
+"""A set of messages at rest, and what follows from it: beliefs, energy and entropy."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cavity._core.arrays import Floats, Ints
+from cavity._core.job import ranges
+from cavity._simd.rings import Ring
+from cavity.factors.block import Block
+from cavity.factors.mass import Mass, expectation, normalised_logs
+from cavity.factors.table import outer_sum
+from cavity.inference.weights import temper
+from cavity.structure.graph import FactorGraph
+from cavity.structure.layout import Layout
+
+# NumPy works on about this many floats at a time, which stay in cache.
+_BATCH = 1 << 15
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """Factor-to-variable messages as an engine stored them, with the variables' beliefs.
+
+    `shares` holds the normalised beliefs in the ring, an entry for every state.
+    """
+
+    layout: Layout
+    ring: Ring
+    beta: float
+    messages: Floats
+    shares: Floats
+
+    @property
+    def graph(self) -> FactorGraph:
+        return self.layout.graph
+
+    @cached_property
+    def marginals(self) -> Floats:
+        return self.shares if self.ring.linear else Ring("linear").from_logs(self.shares.copy())
+
+    @cached_property
+    def log_marginals(self) -> Floats:
+        return self.ring.to_logs(self.shares) if self.ring.linear else self.shares
+
+    def log_messages(self, group: int, rows: Ints) -> list[Floats]:
+        """For each place in the scope, the (q, factors) log messages to it, up to a constant."""
+        stored = self.ring.to_logs(self.layout.read_messages(self.messages, group, rows))
+        if self.layout.odds:
+            return [np.stack([np.minimum(-odds, 0.0), np.minimum(odds, 0.0)]) for odds in stored]
+        return np.split(stored, np.cumsum(self.graph.groups[group].shape[:-1]))
+
+    def log_cavities(self, block: Block, log_messages: list[Floats]) -> list[Floats]:
+        """Divide each variable's belief by the message that it got."""
+        cavities = []
+        for variables, message in zip(block.scopes.T, log_messages, strict=True):
+            belief = _at(self.graph, self.log_marginals, variables, len(message))
+            cavities.append(belief - np.where(belief > -np.inf, message, 0.0))
+        return cavities
+
+    def factor_beliefs(self, group: int, rows: Ints) -> Floats:
+        """μ_a ∝ ψ_a^β Π ν_{i→a}, as (factors, *shape)."""
+        block = self.graph.groups[group].take(rows)
+        return self.weighted_tables(block, self.log_cavities(block, self.log_messages(group, rows)))
+
+    def weighted_tables(self, block: Block, log_cavities: list[Floats]) -> Floats:
+        if not (len(block) and block.arity):
+            return np.ones((len(block), *block.shape))
+        tables, logs = block.log_tables(), outer_sum(log_cavities)
+        logs = logs + self._tempered(tables.reshape(len(tables), -1))
+        return np.ascontiguousarray(np.exp(normalised_logs(logs)[1]).T).reshape(len(block), *block.shape)
+
+    @cached_property
+    def energy_and_entropy(self) -> tuple[float, float]:
+        """U = -Σ_a ⟨ln ψ_a⟩ and H = Σ_a H(μ_a) + Σ_i (1 - d_i) H(μ_i), both exact on a forest."""
+        energies, entropies = [], []
+        for number, group in enumerate(self.graph.groups):
+            for start, stop in ranges(len(group), _BATCH // (sum(group.shape) + group.log_levels.shape[1])):
+                block = group.take(slice(start, stop))
+                cavities = self.log_cavities(block, self.log_messages(number, np.arange(start, stop)))
+                levels = block.level_masses(cavities)
+                log_shares = normalised_logs(levels.log_weight + self._tempered(block.log_levels))[1]
+                energies.append(-expectation(np.exp(log_shares), block.log_levels.T).sum())
+                entropies.append(Mass(log_shares, levels.entropy).total().entropy.sum())
+        # A one-variable factor's belief is the variable's own, so its two entropy terms cancel.
+        energies.append(mean_energy(self.graph, self.graph.local, self.marginals))
+        overcount = np.repeat(self.graph.degrees - 1.0, self.graph.cardinalities)
+        entropies.append(expectation(self.marginals, overcount * np.maximum(self.log_marginals, -1e3)))
+        return math.fsum(energies) + 0.0, math.fsum(entropies) + 0.0
+
+    def _tempered(self, log_levels: Floats) -> Floats:
+        """(levels, factors) log weights at β. Shifting first keeps small differences between large logs."""
+        levels = np.ascontiguousarray(log_levels.T)
+        return temper(levels - levels.max(axis=0), self.beta)
+
+
+def mean_energy(graph: FactorGraph, blocks: Sequence[Block], marginals: Floats) -> float:
+    """-Σ ⟨ln ψ⟩ over blocks of factors on one variable or none."""
+    energies = []
+    for block in blocks:
+        q = math.prod(block.shape)
+        shares = _at(graph, marginals, block.scopes[:, 0], q) if block.arity else np.ones((1, len(block)))
+        energies.append(-expectation(shares, block.log_levels.T[:q]).sum())
+    return math.fsum(energies)
+
+
+def _at(graph: FactorGraph, per_state: Floats, variables: np.ndarray, q: int) -> Floats:
+    return np.asarray(per_state[graph.offsets[variables] + np.arange(q)[:, None]])

@@ -1,0 +1,1 @@
+"""Iterating the messages on a graph with loops."""

@@ -1,0 +1,1 @@
+"""BP linearised at a fixed point."""

@@ -1,0 +1,1 @@
+"""Two exact passes over a forest."""

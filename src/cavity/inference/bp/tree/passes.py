@@ -1,0 +1,175 @@
+"""One pass from the leaves to the roots and one back."""
+
+import math
+from dataclasses import dataclass
+
+from cavity._core.arrays import Floats, Indices
+from cavity._core.jit import as_index, inline, kernel
+from cavity._core.job import Job
+from cavity._simd.gather import places
+from cavity._simd.lanes import (
+    Lanes,
+    any_lane,
+    infinity,
+    is_linear,
+    larger,
+    shrinker,
+    smaller,
+    spread,
+    strip,
+    sum_of_logs,
+    where,
+    zero,
+)
+from cavity._simd.rings import Arithmetic, Ring
+from cavity.factors.block import TABLE
+from cavity.inference.bp.network import (
+    FINE,
+    FLOOR,
+    IMPOSSIBLE,
+    RANGE_LOST,
+    Network,
+    RangeLost,
+    Tile,
+    build_network,
+    check,
+    load_cavities,
+    locate,
+    new_scratch,
+    normalised,
+    send,
+    slot_range,
+)
+from cavity.inference.weights import Tempered, log_factor_weights, log_prior
+from cavity.models.conditions import Conditions
+from cavity.structure.forest import Forest
+
+# The work in one call of a serial kernel, in the layout's units: some tens of milliseconds on logarithms.
+SERIAL_STEP = 1 << 20
+
+
+@dataclass(frozen=True)
+class TreePass:
+    """The network after the pass to the roots, or after both. In max arithmetic `log_z` is the best weight."""
+
+    ring: Ring
+    network: Network
+    shares: Floats
+    log_z: float
+
+
+def sum_product(forest: Forest, conditions: Conditions, job: Job, *, downward: bool = True) -> TreePass:
+    """Work on probabilities, and on logarithms if those might lose a weight."""
+    prior = _prior(forest, conditions, job)
+    try:
+        return _passes("linear", forest, conditions.beta, prior, job, downward)
+    except RangeLost:
+        pass
+    return _passes("log", forest, conditions.beta, prior, job, downward)
+
+
+def max_sum(forest: Forest, conditions: Conditions, job: Job) -> TreePass:
+    return _passes("max", forest, conditions.beta, _prior(forest, conditions, job), job, downward=False)
+
+
+def _prior(forest: Forest, conditions: Conditions, job: Job) -> Tempered:
+    job.reserve(forest.layout.bytes_needed, "exact inference on this forest")
+    return log_prior(forest.layout.graph, conditions)
+
+
+def _passes(arithmetic: Arithmetic, forest: Forest, beta: float, prior: Tempered, job: Job, downward: bool) -> TreePass:
+    layout = forest.layout
+    ring = Ring(arithmetic, 1, layout.graph.binary)
+    weights = log_factor_weights(layout, beta)
+    network = build_network(ring, layout, forest.group_of, forest.variables, weights, prior)
+    scratch, step = new_scratch(layout), layout.factors_within(SERIAL_STEP)
+
+    terms = [prior.log_scale, weights.log_scale]
+    for start, stop in job.steps("leaves to roots", layout.tiles, step):
+        status, scale = _sweep(ring, network, forest.order[start:stop], forest.parent_slot, False, scratch)
+        check(status, ring, network)
+        terms.append(scale)
+    if downward:
+        # The pass back leaves the roots' beliefs as they are.
+        backwards = forest.order[::-1].copy()
+        for start, stop in job.steps("roots to leaves", layout.tiles, step):
+            check(
+                _sweep(ring, network, backwards[start:stop], forest.parent_slot, True, scratch)[0],
+                ring,
+                network,
+            )
+    shares, _, totals = normalised(ring, network.beliefs, network.offsets)
+    log_z = math.fsum([*terms, ring.to_logs(totals[forest.up_factor < 0]).sum()])
+    return TreePass(ring, network, shares, log_z)
+
+
+@inline
+def _cross_pair(ring: Ring, network: Network, a: int, tile: Tile, target: int, downward: bool) -> tuple[int, Lanes]:
+    """Send a pair table's one message that is needed. Most trees are made of these, and it halves their time."""
+    source_start, source_q = slot_range(ring, network.slots, tile, 1 - target)
+    start, q = slot_range(ring, network.slots, tile, target)
+    beliefs = strip(ring, network.beliefs)
+    source = beliefs + places(ring, network.variables, tile.edge + 1 - target, network.offsets)[0]
+    belief = beliefs + places(ring, network.variables, tile.edge + target, network.offsets)[0]
+    top, least = zero(ring), infinity(ring)
+    for y in range(source_q):
+        possible = source[y] > zero(ring)
+        cavity = where(possible, source[y] / tile.messages[source_start + y], source[y]) if downward else source[y]
+        tile.cavities[y] = cavity
+        top = larger(cavity if is_linear(ring) else source[y], top)
+        least = smaller(where(possible, cavity, least), least)
+    if any_lane(top == zero(ring)):
+        return IMPOSSIBLE, top
+    shrink = shrinker(top)
+    reach = least * shrink * spread(ring, network.smallest[network.group_of[a]])
+    own_top, own_least = zero(ring), infinity(ring)
+    for x in range(q):
+        own_top = larger(belief[x], own_top)
+        own_least = smaller(where(belief[x] > zero(ring), belief[x], own_least), own_least)
+    own_shrink = shrinker(own_top)
+    if any_lane(own_top == zero(ring)):
+        return IMPOSSIBLE, top
+    if is_linear(ring) and any_lane(reach * (own_least * own_shrink) < spread(ring, FLOOR)):
+        return RANGE_LOST, top
+
+    x_step, y_step = (1, q) if target else (source_q, 1)
+    for x in range(q):
+        message = tile.weights[x * x_step] * (tile.cavities[0] * shrink)
+        for y in range(1, source_q):
+            message += tile.weights[x * x_step + y * y_step] * (tile.cavities[y] * shrink)
+        tile.messages[start + x], belief[x] = message, belief[x] * own_shrink * message
+    return FINE, shrink * own_shrink
+
+
+@kernel
+def _sweep(
+    ring: Ring, network: Network, order: Indices, parent_slot: Indices, downward: bool, scratch: Floats
+) -> tuple[int, float]:
+    """Send each factor's message to its parent, or else to its children. Return what scaling took from ln Z."""
+    log_scale = 0.0
+    for step in range(len(order)):
+        a = as_index(order[step])
+        tile = locate(ring, network, a, scratch)
+        if tile.family == TABLE and tile.arity == 2:
+            status, shrink = _cross_pair(ring, network, a, tile, parent_slot[a] ^ downward, downward)
+            if status != FINE:
+                return status, 0.0
+            if not downward:
+                log_scale -= sum_of_logs(shrink)
+            continue
+        status = load_cavities(ring, network, a, tile)
+        if status != FINE:
+            return status, 0.0
+        send(ring, network.slots, tile)
+        for j in range(tile.arity):
+            if not downward:
+                log_scale -= sum_of_logs(tile.shrinks[j])
+            if (j == parent_slot[a]) != downward:
+                start, q = slot_range(ring, network.slots, tile, j)
+                belief = (
+                    strip(ring, network.beliefs) + places(ring, network.variables, tile.edge + j, network.offsets)[0]
+                )
+                for x in range(q):
+                    tile.messages[start + x] = tile.out[start + x]
+                    belief[x] = tile.cavities[start + x] * tile.out[start + x]
+    return FINE, log_scale

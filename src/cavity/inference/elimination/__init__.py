@@ -1,0 +1,1 @@
+"""Summing variables out one at a time."""

@@ -1,0 +1,223 @@
+"""From an elimination order to the operations of a junction tree, and a place in memory for every table.
+
+Each variable has a bucket, whose product is summed over that variable and sent to the bucket of the next variable
+in it. Only these messages λ are kept. On the way back, a bucket's product times π (the posterior of its message's
+variables, divided by λ) is its posterior. Each π lives only until its bucket is done.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cavity._core.arrays import Indices, Ints, Records
+from cavity._core.jit import as_index, inline, kernel
+from cavity._simd.rings import SIMD_WIDTH
+from cavity.inference.elimination.contraction import BELIEF, ENTROPY, MAX, OPERATION, SUM, TABLE, Program
+
+# A bucket with more inputs multiplies some of them together first.
+_FAN_IN = 32
+# Sizes stop here, far past any memory, so that their sums cannot overflow.
+_HUGE = 1 << 42
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Variables are numbered by turn. The first `upward` operations make the messages, and the rest go back.
+
+    Tables are numbered: the factors; then λ and π of each operation; then the factors' beliefs. The factors and the
+    wanted beliefs each lie end to end, from 0 and from `beliefs_offset`.
+    """
+
+    program: Program
+    factors: int
+    upward: int
+    roots: Ints
+    beliefs_offset: int
+    entries: int
+
+    @property
+    def messages(self) -> Records:
+        return self.program.tables[self.factors : self.factors + 2 * self.upward : 2]
+
+
+def build_buckets(
+    factor_of: Ints,
+    members: Ints,
+    factors: int,
+    counts: Ints,
+    *,
+    eliminated: int,
+    summed: int,
+    wanted: int | None,
+    entropy: bool = False,
+) -> Buckets:
+    """Plan for factors given as (factor, variable) pairs.
+
+    The first `summed` variables are summed, those up to `eliminated` are maximised, and any further ones stay in
+    every table. The factors from `wanted` on get their beliefs. With None there is no way back.
+    """
+    most = eliminated + (factors + eliminated) // (_FAN_IN - 1) + 1
+    tables = np.zeros(2 * factors + 2 * most + 1, dtype=TABLE)
+    own = tables[:factors]
+    own[:], sorted_members = factor_tables(factor_of, members, factors, counts)
+
+    operations, inputs = np.zeros(4 * most + factors, dtype=OPERATION), np.empty(factors + 3 * most, dtype=np.int32)
+    room, upward = len(members) + min(64 * most, 4 * most + (1 << 16)), -1
+    while upward < 0:
+        program = Program(counts, np.resize(sorted_members, room), tables, inputs, operations)
+        lists = np.full((4, len(tables) + len(counts)), -1, dtype=np.int32)
+        upward, room = _fill_buckets(program, factors, eliminated, len(members), *lists), 4 * room
+    up = operations[:upward]
+    up["mode"] = np.where((program.scopes[up["scope"]] >= summed), MAX, SUM)
+
+    stored = tables[: factors + 2 * upward]
+    messages, priors = stored[factors::2], stored[factors + 1 :: 2]
+    priors[:] = messages
+    end = lay_out(messages, lay_out(own, 0))
+    roots = np.flatnonzero((messages["axes"] == 0) | (program.scopes[messages["scope"]] >= eliminated))
+    beliefs_offset, count = end, upward
+    if wanted is not None:
+        beliefs = tables[len(stored) : len(stored) + factors]
+        beliefs[:] = own
+        # The last table is one number, where entropies go.
+        tables[-1]["size"], tables[-1]["offset"] = 1, (end := lay_out(beliefs[wanted:], end))
+        sides, heights = np.zeros(upward, dtype=np.int64), np.zeros(4, dtype=np.int64)
+        count = _way_back(program, factors, upward, wanted, entropy, roots, sides, heights, np.empty_like(sides))
+        priors["offset"] += end + 1 + sides * heights[2]
+        end += 1 + int(heights[2:].sum())
+    return Buckets(
+        program._replace(operations=operations[:count]), factors, upward, roots, beliefs_offset, end + SIMD_WIDTH
+    )
+
+
+def factor_tables(factor_of: Ints, members: Ints, factors: int, counts: Ints) -> tuple[Records, Indices]:
+    """Describe factors given as (factor, variable) pairs. Also returns their scopes, each sorted, end to end."""
+    arities, tables = np.bincount(factor_of, minlength=factors), np.zeros(factors, dtype=TABLE)
+    tables["axes"], tables["scope"] = arities, np.cumsum(arities) - arities
+    tables["size"] = np.exp2(np.bincount(factor_of, np.log2(counts)[members], factors)).round()
+    return tables, (np.sort(factor_of << 32 | members) & 0xFFFFFFFF).astype(np.int32)
+
+
+def lay_out(tables: Records, start: int) -> int:
+    sizes = tables["size"]
+    tables["offset"] = start + np.cumsum(sizes) - sizes
+    return start + int(sizes.sum())
+
+
+@kernel
+def _fill_buckets(
+    program: Program,
+    factors: int,
+    eliminated: int,
+    used: int,
+    heads: Indices,
+    tails: Indices,
+    links: Indices,
+    seen: Indices,
+) -> int:
+    """Return the number of operations, or -1 if the scopes need more room."""
+    scopes, tables, inputs = program.scopes, program.tables, program.inputs
+    made = fed = queued = i = 0
+    while i < eliminated:
+        # Each new table joins the queue of its first variable.
+        while queued < factors + 2 * made:
+            j = scopes[tables[queued].scope] if tables[queued].axes else eliminated
+            if j < eliminated:
+                (links if heads[j] >= 0 else heads)[tails[j] if heads[j] >= 0 else j] = queued
+                tails[j] = queued
+            queued += 1 if queued < factors else 2
+
+        operation, size = program.operations[made], 1
+        operation.scope, operation.first = used, fed
+        while heads[i] >= 0 and fed - operation.first < _FAN_IN:
+            number, at = heads[i], fed
+            table, heads[i] = tables[number], links[number]
+            # Largest first, and messages before factors, so that a belief can be summed from an earlier one.
+            while at > operation.first and tables[inputs[at - 1]].size <= table.size:
+                inputs[at] = inputs[at - 1]
+                at -= 1
+            inputs[at], fed = number, fed + 1
+            if used + table.axes >= len(scopes):
+                return -1
+            for s in range(table.scope, table.scope + table.axes):
+                j, at = scopes[s], used
+                if seen[j] != made:
+                    while at > operation.scope and scopes[at - 1] > j:
+                        scopes[at] = scopes[at - 1]
+                        at -= 1
+                    scopes[at], seen[j], used = j, made, used + 1
+                    size = min(size, _HUGE // program.counts[j]) * program.counts[j]
+
+        out, last = factors + 2 * made, int(heads[i] < 0)
+        operation.axes, operation.size, operation.out, operation.divisor = used - operation.scope, size, out, -1
+        operation.scaled = operation.stop = fed
+        tables[out].scope, tables[out].axes = operation.scope + last, operation.axes - last
+        tables[out].size = size // program.counts[i] if last else size
+        # The way back finds π after the inputs, and π with λ after that.
+        inputs[fed], inputs[fed + 1] = out + 1, out
+        made, fed, i = made + 1, fed + 2, i + last
+    return made
+
+
+@inline
+def _emit(program: Program, number: int, mode: int, source: int, whole: int, out: int, divisor: int) -> int:
+    """Add an operation on the posterior of a whole bucket, or else on that of its message's variables."""
+    operation, up = program.operations[number], program.operations[source]
+    message = program.tables[up.out]
+    operation.mode, operation.out, operation.divisor = mode, out, divisor
+    operation.scope, operation.axes, operation.size = (
+        (up.scope, up.axes, up.size) if whole else (message.scope, message.axes, message.size)
+    )
+    operation.first, operation.scaled, operation.stop = up.first if whole else up.stop, up.stop, up.stop + 2 - whole
+    return number + 1
+
+
+@kernel
+def _way_back(
+    program: Program,
+    factors: int,
+    upward: int,
+    wanted: int,
+    entropy: bool,
+    roots: Ints,
+    sides: Ints,
+    heights: Ints,
+    waiting: Ints,
+) -> int:
+    """Visit the buckets depth first. π tables go on two stacks in turn, so a parent's can go before its children's.
+
+    `heights` holds the two stacks' heights, and then their peaks. Returns the number of operations.
+    """
+    tables, inputs, scopes = program.tables, program.inputs, program.scopes
+    made = upward
+    for r in range(len(roots)):
+        message = factors + 2 * roots[r]
+        made = _emit(program, made, as_index(BELIEF), roots[r], as_index(0), message + 1, message)
+        program.operations[made - 1].stop = program.operations[made - 1].first
+        tables[message + 1].offset, heights[0] = 0, tables[message].size
+        waiting[0], count = roots[r], 1
+        while count:
+            count -= 1
+            bucket, side = waiting[count], sides[waiting[count]]
+            up = program.operations[bucket]
+            heights[2 + side] = max(heights[2 + side], heights[side])
+            for whole in range(2 * entropy):
+                made = _emit(program, made, as_index(ENTROPY), bucket, whole, len(tables) - 1, as_index(-1))
+            for k in range(up.first, up.stop):
+                number, source = inputs[k], bucket
+                if number < wanted:
+                    continue
+                for earlier in range(up.first, k):
+                    sibling, found = tables[inputs[earlier]], 0
+                    for s in range(sibling.scope, sibling.scope + sibling.axes if inputs[earlier] >= factors else 0):
+                        found += found < tables[number].axes and scopes[s] == scopes[tables[number].scope + found]
+                    source = (inputs[earlier] - factors) >> 1 if found == tables[number].axes else source
+                out, divisor = factors + 2 * upward + number, -1
+                if number >= factors:
+                    out, divisor, child = number + 1, number, (number - factors) >> 1
+                    tables[out].offset, sides[child], waiting[count] = heights[1 - side], 1 - side, child
+                    heights[1 - side] += tables[out].size
+                    count += 1
+                made = _emit(program, made, as_index(BELIEF), source, as_index(source == bucket), out, divisor)
+            heights[side] = tables[up.out + 1].offset
+    return made

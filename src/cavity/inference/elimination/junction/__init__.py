@@ -1,0 +1,1 @@
+"""Exact inference by a junction tree of buckets."""

@@ -1,0 +1,82 @@
+"""Running a program of table operations: its memory, its threads and its deadline."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from cavity._core.arrays import Indices, Ints
+from cavity._core.job import Job
+from cavity._simd.rings import SIMD_WIDTH, Ring
+from cavity.inference.elimination.contraction import (
+    FINE,
+    NEXT,
+    OUTCOME,
+    Powers,
+    Program,
+    Queue,
+    Store,
+    Workspace,
+    contract,
+    new_workspace,
+    workspace_shape,
+)
+from cavity.inference.elimination.junction.problem import Reduced
+from cavity.inference.elimination.junction.pruning import Domains, cut_down
+
+LINEAR, LOG = Ring("linear", SIMD_WIDTH), Ring("log", SIMD_WIDTH)
+# Threads take operations in shares of about this many entries.
+_SHARE = 1 << 17
+# One call of the kernel does about this many entries, and each operation counts as at least `_SETUP`.
+_CALL, _SETUP = 1 << 22, 256
+
+
+class Runner:
+    def __init__(
+        self, program: Program, entries: int, threads: int, job: Job, ring: Ring, powers: Powers | None = None
+    ) -> None:
+        self.program, self.job, self.ring, self._powers, self._threads = program, job, ring, powers, threads
+        tables, operations = len(program.tables), len(program.operations)
+        self.store = Store(np.empty(entries), np.empty(tables), np.zeros(tables), np.empty(operations))
+        self._shape, self._spaces = workspace_shape(program), dict[int, Workspace]()
+        sizes, outputs = program.operations["size"], program.tables["size"][program.operations["out"]]
+        parts = np.clip(sizes // (_SHARE if threads > 1 else _CALL) + (sizes > _SHARE // 2) * (threads > 1), 1, outputs)
+        self._queue = Queue(
+            np.append(0, np.cumsum(parts)), np.zeros(4, np.int64), np.empty((parts.max(initial=1), 2)), threads
+        )
+        # The work before each ticket.
+        self._work = np.append(0, np.cumsum(np.repeat(np.maximum(sizes // parts, _SETUP), parts)))
+
+    def load(self, problem: Reduced, domains: Domains, axes: Indices, origins: Ints) -> float:
+        """Fill the first tables with the problem's, each peaking at 1. Returns the log of what was taken out."""
+        store, count = self.store, sum(source.size for source in problem.sources)
+        strides, shifts, first = np.empty(len(domains.counts), dtype=np.int64), np.empty(count), 0
+        for source, beta in zip(problem.sources, (problem.conditions.beta, 1.0, 1.0), strict=True):
+            own = slice(first, first := first + source.size)
+            outputs = origins, store.entries, shifts[own], store.leasts[own]
+            cut_down(source, domains, beta, self.program.tables[own], axes, strides, *outputs)
+        store.tops[:count] = self.ring.one
+        self.ring.from_logs(store.leasts[:count])
+        self.ring.from_logs(store.entries[: len(origins)])
+        return problem.log_scale + float(shifts.sum())
+
+    def operate(self, start: int, stop: int, report: Callable[[int, int], None] | None = None) -> int:
+        """Run some operations, and return the outcome. `report` gets the work done, and that of the whole program."""
+        queue, work = self._queue, self._work
+        ticket, last = queue.firsts[[start, stop]].tolist()
+        queue.state[:] = start, ticket, ticket, FINE
+        while ticket < last and queue.state[OUTCOME] == FINE:
+            self.job.check_time()
+            end = min(last, int(work.searchsorted(work[ticket] + _CALL * self._threads)))
+            # Threads pay where the typical ticket is a share of a large operation.
+            together = work[end] - work[ticket] >= max(_SHARE // 8 * (end - ticket), 4 * _SHARE)
+            self.job.map(partial(self._contract, end), range(self._threads if together else 1))
+            ticket = int(queue.state[NEXT])
+            if report is not None:
+                report(int(work[ticket]), int(work[-1]))
+        return int(queue.state[OUTCOME])
+
+    def _contract(self, stop: int, worker: int) -> None:
+        if worker not in self._spaces:
+            self._spaces[worker] = new_workspace(*self._shape)
+        contract(self.ring, LINEAR, self.program, self._powers, self.store, self._queue, stop, self._spaces[worker])

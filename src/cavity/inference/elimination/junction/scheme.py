@@ -1,0 +1,183 @@
+"""How a reduced problem will be solved within a memory limit, and what that will cost."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Indices, Ints
+from cavity._core.job import Job
+from cavity.inference.elimination.buckets import Buckets, build_buckets
+from cavity.inference.elimination.contraction import workspace_shape
+from cavity.inference.elimination.junction.problem import Reduced
+from cavity.inference.elimination.junction.pruning import Domains
+from cavity.inference.elimination.ordering.search import SECONDS_PER_ENTRY, SECONDS_PER_VARIABLE
+
+_SECONDS_PER_SLICE, _SECONDS_TO_SEND = 3e-4, 0.05
+# Kernels index within a table in 32 bits.
+_LARGEST_TABLE = 2**31
+# What Python and the small arrays of a run take.
+_OVERHEAD = 32_000
+
+
+class Want(Enum):
+    """What the way back must give. Each includes those before it."""
+
+    NOTHING, MARGINALS, PROBES, THERMODYNAMICS = range(4)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Eliminate `order`, maximising its last `maximised` variables. Repeat for every joint state of `cutset`.
+
+    `maximised` is None if the slices are to be added, not compared. `shared` variables stay in every table.
+    """
+
+    problem: Reduced
+    order: Indices
+    want: Want
+    maximised: int | None = None
+    cutset: tuple[int, ...] = ()
+    shared: tuple[int, ...] = ()
+
+    @cached_property
+    def variables(self) -> Indices:
+        """The variable that has each number in the buckets."""
+        return np.append(self.order, np.array(self.shared, dtype=np.int32))
+
+    @property
+    def whole_order(self) -> Indices:
+        """The order, with the cutset at its end."""
+        return np.append(self.order, np.array(self.cutset, dtype=np.int32))
+
+    @cached_property
+    def first_wanted(self) -> int:
+        factors, probes, priors = (source.size for source in self.problem.sources)
+        return (factors + probes + priors, factors + probes, factors, 0)[self.want.value]
+
+    @cached_property
+    def buckets(self) -> Buckets:
+        problem = self.problem
+        numbers = np.full(len(problem.free), -1)
+        numbers[self.variables] = np.arange(len(self.variables))
+        tables, members = problem.incidence
+        kept = numbers[members] >= 0
+        return build_buckets(
+            tables[kept],
+            numbers[members[kept]],
+            sum(source.size for source in problem.sources),
+            problem.domains.counts[self.variables],
+            eliminated=len(self.order),
+            summed=len(self.order) - (self.maximised or 0),
+            wanted=None if self.want is Want.NOTHING else self.first_wanted,
+            entropy=self.want is Want.THERMODYNAMICS,
+        )
+
+    @property
+    def width(self) -> int:
+        """The most variables in any message."""
+        return int(self.buckets.messages["axes"].max(initial=0))
+
+    @property
+    def slices(self) -> int:
+        return math.prod(self.problem.domains.counts[list(self.cutset)].tolist())
+
+    @cached_property
+    def seconds(self) -> float:
+        operations = self.buckets.program.operations
+        entries = float(operations["size"][: self.buckets.upward].sum()) + self.factor_entries
+        return self.slices * (entries * SECONDS_PER_ENTRY + len(self.order) * SECONDS_PER_VARIABLE + _SECONDS_PER_SLICE)
+
+    @cached_property
+    def factor_entries(self) -> int:
+        return int(self.buckets.program.tables["size"][: self.buckets.factors].sum())
+
+    @cached_property
+    def factor_axes(self) -> Indices:
+        """The free variables of each factor, end to end, in the order of its axes in the buckets."""
+        program = self.buckets.program
+        return self.variables[program.scopes[: program.tables["axes"][: self.buckets.factors].sum()]]
+
+    @property
+    def plan_memory(self) -> int:
+        plan = sum(array.nbytes for array in (*self.buckets.program, *self.problem.incidence, *self.problem.domains))
+        tables = sum(array.nbytes for source in self.problem.sources for array in source)
+        return _OVERHEAD + 2 * plan + tables
+
+    @cached_property
+    def memory(self) -> int:
+        """The bytes that a run on one thread holds at its peak, this plan included."""
+        beliefs = 32 * (len(self.problem.priors.logs) + len(self.problem.probes.logs)) + 64 * self.slices
+        running = 8 * (self.buckets.entries + 2 * self.factor_entries) + self.thread_memory
+        return self.plan_memory + beliefs + running
+
+    @cached_property
+    def thread_memory(self) -> int:
+        operands, _, block = workspace_shape(self.buckets.program)
+        return 12 * operands * block
+
+    def fits(self, memory: float) -> bool:
+        return self.memory <= memory and bool(self.buckets.program.tables["size"].max() < _LARGEST_TABLE)
+
+    def threads_within(self, job: Job) -> int:
+        """Threads only use memory that is left over, so that their number never changes the plan."""
+        return int(min(job.threads, 1 + max(job.table_memory - self.memory, 0) // self.thread_memory))
+
+    def domains(self, states: tuple[int, ...]) -> Domains:
+        """The domains with the cutset in some of its allowed states."""
+        domains = self.problem.domains
+        if not self.cutset:
+            return domains
+        cut, kept, counts = list(self.cutset), domains.kept.copy(), domains.counts.copy()
+        kept[domains.offsets[cut]], counts[cut] = kept[domains.offsets[cut] + np.array(states)], 1
+        return Domains(domains.offsets, kept, counts)
+
+    def each_slice(self) -> Iterator[tuple[int, ...]]:
+        return product(*map(range, self.problem.domains.counts[list(self.cutset)].tolist()))
+
+    def within(self, memory: float, seconds: float) -> Self | None:
+        """Condition on one variable after another until the memory suffices. None if the time runs out first."""
+        scheme = self
+        while scheme.seconds <= seconds:
+            if scheme.fits(memory):
+                return scheme
+            if (finer := scheme._cut()) is None:
+                break
+            scheme = finer
+        return None
+
+    def shared_among(self, workers: int) -> Self:
+        """Condition further while that should end sooner on so many workers."""
+
+        def seconds(scheme: Scheme) -> float:
+            return math.ceil(scheme.slices / workers) * (scheme.seconds / scheme.slices + _SECONDS_TO_SEND)
+
+        scheme = best = self
+        while scheme.slices < 8 * workers and (finer := scheme._cut()) is not None:
+            scheme, best = finer, min(best, finer, key=seconds)
+        return best
+
+    def _cut(self) -> Self | None:
+        if (turn := self._best_to_cut()) is None:
+            return None
+        cutset, order = (*self.cutset, int(self.order[turn])), np.delete(self.order, turn)
+        return replace(self, order=order, cutset=cutset, maximised=self.maximised and self.maximised - 1)
+
+    def _best_to_cut(self) -> int | None:
+        """The variable in the most message entries, for the number of slices that it makes."""
+        if not len(self.order):
+            return None
+        program, messages = self.buckets.program, self.buckets.messages
+        axes = messages["axes"]
+        places: Ints = np.repeat(messages["scope"] - np.cumsum(axes) + axes, axes) + np.arange(axes.sum())
+        held = np.bincount(program.scopes[places], np.repeat(messages["size"], axes), len(self.variables))
+        counts = np.maximum(program.counts, 2)
+        savings = (held * (1 - 1 / counts) / np.log(counts))[: len(self.order)]
+        # Slices are added or compared at the very end, which is wrong for a summed variable under a maximum.
+        allowed: Bools = np.arange(len(savings)) >= (0 if self.maximised is None else len(savings) - self.maximised)
+        return int((savings * allowed).argmax()) if (savings * allowed).any() else None

@@ -1,0 +1,39 @@
+"""Solving each of a scheme's slices, here or on other machines."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from cavity._core.job import Job
+from cavity.inference.elimination.junction.propagation import Propagation
+from cavity.inference.elimination.junction.pruning import Domains
+from cavity.inference.elimination.junction.scheme import Scheme
+
+Result = TypeVar("Result")
+
+
+def each_solved(scheme: Scheme, job: Job, solve: Callable[[Propagation, Domains], Result]) -> Iterator[Result]:
+    """The results come in the order of the slices, so that their sum is the same wherever they were found."""
+    if job.spread is None or scheme.slices == 1:
+        propagation = Propagation(scheme, job)
+        yield from (solve(propagation, scheme.domains(states)) for states in scheme.each_slice())
+        return
+    # A fresh copy of the scheme leaves its cached plan behind, which a worker rebuilds quickly.
+    for done, result in enumerate(job.spread.map(_Slice(replace(scheme), solve), scheme.slices), start=1):
+        yield result
+        job.report("slices", done, scheme.slices)
+        job.check_time()
+
+
+@dataclass(frozen=True)
+class _Slice(Generic[Result]):
+    scheme: Scheme
+    solve: Callable[[Propagation, Domains], Result]
+
+    def __call__(self, number: int, _seed: int) -> Result:
+        scheme = self.scheme
+        states = np.unravel_index(number, scheme.problem.domains.counts[list(scheme.cutset)].tolist())
+        with Job() as job:
+            return self.solve(Propagation(scheme, job), scheme.domains(tuple(map(int, states))))

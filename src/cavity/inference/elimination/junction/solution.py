@@ -1,0 +1,76 @@
+"""The questions that a junction tree can answer. Each runs it again, so that a result holds no large table."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from cavity._core.arrays import Floats, Indices
+from cavity._core.errors import Impossible, TooLargeError
+from cavity._core.job import Job, format_bytes
+from cavity.factors.mass import normalised_logs
+from cavity.inference.beliefs import mean_energy
+from cavity.inference.elimination.junction.planning import PATIENT_SECONDS, TooWide, plan_scheme
+from cavity.inference.elimination.junction.problem import Reduced, reduce_problem
+from cavity.inference.elimination.junction.propagation import Propagation
+from cavity.inference.elimination.junction.scheme import Scheme, Want
+from cavity.inference.elimination.junction.states import draw
+from cavity.inference.elimination.junction.sums import Sums, add_up
+from cavity.inference.solution import ProbingSolution
+from cavity.structure.cost import format_seconds
+
+
+class JunctionSolution(ProbingSolution):
+    def __init__(self, scheme: Scheme, job: Job) -> None:
+        self.graph, self._scheme, self._limits = scheme.problem.graph, scheme, job.limits
+        sums = add_up(scheme, job)
+        self.log_z, self._slice_log_z = sums.log_z, sums.slice_log_z
+        self.marginals = sums.marginals[: self.graph.offsets[-1]]
+
+    def energy_and_entropy(self) -> tuple[float, float]:
+        return self._thermodynamics
+
+    def clamped(self, i: int, state: int) -> "JunctionSolution | None":
+        with Job(**self._limits) as job:
+            try:
+                problem = reduce_problem(self.graph, self._scheme.problem.conditions.observing(i, state))
+                return JunctionSolution(self._plan(problem, Want.MARGINALS, job), job)
+            except Impossible:
+                return None
+
+    def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices:
+        scheme, drawn = self._scheme, np.empty((count, self.graph.size), dtype=np.int32)
+        slices = rng.choice(scheme.slices, size=count, p=np.exp(normalised_logs(self._slice_log_z)[1]))
+        needed, propagation = np.bincount(slices, minlength=scheme.slices), Propagation(scheme, job)
+        for number, states in enumerate(scheme.each_slice()):
+            if needed[number]:
+                propagation.collect(domains := scheme.domains(states))
+                drawn[slices == number] = draw(propagation, domains, int(needed[number]), rng)
+        return drawn
+
+    @cached_property
+    def _thermodynamics(self) -> tuple[float, float]:
+        sums = self._again(self._scheme.problem, Want.THERMODYNAMICS)
+        return sums.energy + mean_energy(self.graph, self.graph.local, self.marginals), sums.entropy
+
+    def probed(self, scopes: Indices) -> Floats:
+        return self._again(self._scheme.problem.probing(scopes), Want.PROBES).probes
+
+    def _again(self, problem: Reduced, want: Want) -> Sums:
+        with Job(**self._limits) as job:
+            return add_up(self._plan(problem, want, job), job)
+
+    def _plan(self, problem: Reduced, want: Want, job: Job) -> Scheme:
+        # Probes and observations that leave the tables no larger need no new search.
+        scheme = self._scheme
+        same = replace(scheme, problem=problem, want=want, order=scheme.order[problem.free[scheme.order]])
+        if not scheme.cutset and same.seconds <= 1.5 * scheme.seconds and same.fits(job.table_memory):
+            return same
+        try:
+            return plan_scheme(problem, want, PATIENT_SECONDS, job, known=scheme.whole_order)
+        except TooWide as refusal:
+            asked = "finding the energy and entropy" if want is Want.THERMODYNAMICS else "this further question"
+            limits = f"{format_bytes(job.table_memory)} and {format_seconds(PATIENT_SECONDS)}"
+            raise TooLargeError(
+                f"{asked} needs {refusal.cost}, but the limits are {limits}; the marginals and ln Z needed less"
+            ) from None

@@ -1,0 +1,1 @@
+"""Split buckets: bounds, join graphs and importance sampling."""

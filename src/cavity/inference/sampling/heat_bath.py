@@ -1,0 +1,115 @@
+"""Heat-bath sweeps of eight chains at once, one in each SIMD lane."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cavity._core.arrays import Floats, Indices
+from cavity._core.jit import inline, kernel
+from cavity._simd.generators import xoshiro
+from cavity._simd.vectors import Vector, Width, bits_of, convert, exp, filled, load, maximum, rows, store, take, view
+from cavity.inference.optimise.landscape import Landscape
+
+CHAINS = 8
+_WIDTH = Width(CHAINS)
+
+
+class Chains(NamedTuple):
+    """Each array has a lane for each chain. `positions` is where each factor stands in the landscape's levels."""
+
+    states: Indices
+    positions: Indices
+    generator: NDArray[np.uint64]
+    weights: Floats
+
+
+def new_chains(land: Landscape, rng: np.random.Generator) -> Chains:
+    return Chains(
+        rows(len(land.offsets) - 1, _WIDTH, np.int32),
+        rows(len(land.bases), _WIDTH, np.int32),
+        rng.integers(1, 2**64, 4 * CHAINS, dtype=np.uint64),
+        rows(int(np.diff(land.offsets).max(initial=1)), _WIDTH),
+    )
+
+
+@kernel
+def place(land: Landscape, chains: Chains) -> None:
+    """Bring the positions up to date, after the states were set from outside."""
+    for a in range(len(land.bases)):
+        at = filled(_WIDTH, np.int32(land.bases[a]))
+        for e in range(land.adjacency.edges[a], land.adjacency.edges[a + 1]):
+            at += land.strides[e] * load(_WIDTH, chains.states, land.adjacency.variables[e])
+        store(chains.positions, a, at)
+
+
+@kernel
+def sweep(land: Landscape, chains: Chains, start: int, stop: int, times: int, t: float) -> None:
+    """Draw each variable of a range in turn from exp(t × level). Its present state must have a finite level."""
+    adjacency, weights = land.adjacency, chains.weights
+    for _ in range(times):
+        for i in range(start, stop):
+            first, q = land.offsets[i], land.offsets[i + 1] - land.offsets[i]
+            old = load(_WIDTH, chains.states, i)
+            for x in range(q):
+                store(weights, x, filled(_WIDTH, land.prior[first + x]))
+            for n in range(adjacency.starts[i], adjacency.starts[i + 1]):
+                a = adjacency.factors[n]
+                stride = land.strides[adjacency.edges[a] + adjacency.slots[n]]
+                at = load(_WIDTH, chains.positions, a) - stride * old
+                for x in range(q):
+                    store(weights, x, load(_WIDTH, weights, x) + take(land.levels, at + stride * x))
+            step = _choose(weights, q, t, _uniform(chains.generator)) - old
+            if bits_of(step != 0):
+                store(chains.states, i, old + step)
+                for n in range(adjacency.starts[i], adjacency.starts[i + 1]):
+                    a = adjacency.factors[n]
+                    stride = land.strides[adjacency.edges[a] + adjacency.slots[n]]
+                    store(chains.positions, a, load(_WIDTH, chains.positions, a) + stride * step)
+
+
+@kernel
+def weigh(land: Landscape, chains: Chains, log_weights: Floats) -> None:
+    total = filled(_WIDTH, 0.0)
+    for a in range(len(land.bases)):
+        total += take(land.levels, load(_WIDTH, chains.positions, a))
+    for i in range(len(land.offsets) - 1):
+        total += take(land.prior, load(_WIDTH, chains.states, i) + land.offsets[i])
+    store(log_weights, 0, total)
+
+
+@kernel
+def tally(land: Landscape, chains: Chains, visits: Indices) -> None:
+    """Count, in a row for each state of each variable, the chains that are in it."""
+    for i in range(len(land.offsets) - 1):
+        states = load(_WIDTH, chains.states, i)
+        for s in range(land.offsets[i], land.offsets[i + 1]):
+            store(visits, s, load(_WIDTH, visits, s) + convert(states == s - land.offsets[i], np.int32))
+
+
+@inline
+def _choose(weights: Floats, q: int, t: float, uniform: Vector) -> Vector:
+    """Turn q rows of log weights into running sums, and draw a row."""
+    top, total = filled(_WIDTH, -math.inf), filled(_WIDTH, 0.0)
+    for x in range(q):
+        top = maximum(top, load(_WIDTH, weights, x))
+    # `exp` turns a zero into 3e-308. That is never drawn, as the total is at least 1 and `uniform` at least 2^-53.
+    for x in range(q):
+        total += exp((load(_WIDTH, weights, x) - top) * t)
+        store(weights, x, total)
+    chosen = filled(_WIDTH, np.int32(0))
+    for x in range(q - 1):
+        chosen += convert(load(_WIDTH, weights, x) <= uniform * total, np.int32)
+    return chosen
+
+
+@inline
+def _uniform(generator: NDArray[np.uint64]) -> Vector:
+    """Strictly between 0 and 1, from the top 52 bits of Blackman and Vigna's xoshiro256+."""
+    a, b = load(_WIDTH, generator, 0), load(_WIDTH, generator, 1)
+    c, d = load(_WIDTH, generator, 2), load(_WIDTH, generator, 3)
+    from_one_to_two = view(((a + d) >> 12) | (1023 << 52), np.float64)
+    for row, word in enumerate(xoshiro((a, b, c, d))):
+        store(generator, row, word)
+    return from_one_to_two - (1 - 2.0**-53)

@@ -1,0 +1,216 @@
+"""What an engine leaves behind to answer further questions. Variables are given by position."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cavity._core.arrays import Floats, Indices, Ints, equal_rows
+from cavity._core.errors import ContradictionError
+from cavity._core.job import Job
+from cavity.inference.beliefs import Beliefs
+from cavity.structure.graph import FactorGraph
+
+# An eigenvalue is measured to about this, so it must be as far above 1 to count.
+MARGINAL = 1 + 1e-6
+
+
+class Stability(NamedTuple):
+    """How a parallel sweep of BP amplifies a small change of the messages.
+
+    `ferromagnetic` is the rightmost eigenvalue of the sweep's Jacobian, the growth of a coherent change.
+    `spin_glass` is the growth of the variance of independent random changes (the de Almeida-Thouless criterion).
+    """
+
+    ferromagnetic: float
+    spin_glass: float
+
+    @property
+    def stable(self) -> bool:
+        return max(self) <= MARGINAL
+
+
+class Unsettled(Stability):
+    """The growth factors at messages that are no fixed point, and so no stable one."""
+
+    @property
+    def stable(self) -> bool:
+        return False
+
+
+class Sampling(NamedTuple):
+    """What sampling found. Its errors are standard errors: statistical, and no bounds.
+
+    `effective` is the number of samples that the weights leave.
+    The estimates are None if no sample had positive weight. The two arrays have an entry for every state.
+    """
+
+    drawn: int
+    positive: int
+    effective: float
+    log_z: float | None
+    log_z_error: float
+    marginals: Floats | None
+    marginal_errors: Floats | None
+    method: str = "importance sampling"
+
+    @property
+    def enough(self) -> bool:
+        """Whether the standard errors mean much."""
+        return self.effective >= 20
+
+
+class Solution(ABC):
+    """`marginals` has an entry for every state. `beliefs` holds the messages, if they were passed on a factor graph."""
+
+    graph: FactorGraph
+    marginals: Floats
+    beliefs: Beliefs | None = None
+    sampler: Callable[[int, np.random.Generator, Job], Indices]
+
+    @abstractmethod
+    def energy_and_entropy(self) -> tuple[float, float]: ...
+
+    @abstractmethod
+    def joint(self, variables: list[int]) -> Floats: ...
+
+    @abstractmethod
+    def correlations(self, first: Indices, second: Indices) -> Floats: ...
+
+    def sample(self, count: int, rng: np.random.Generator, job: Job) -> Indices:
+        """An exact solution draws for itself. An approximate one is given a `sampler`."""
+        return self.sampler(count, rng, job)
+
+    @abstractmethod
+    def factor_beliefs(self, block: int) -> Floats:
+        """For a block of message-passing factors."""
+
+    def responses(self, first: Indices, second: Indices) -> Floats:
+        """An exact response to a field is the correlation itself."""
+        return self.correlations(first, second)
+
+    def stability(self) -> Stability | None:
+        return None
+
+    def marginal(self, i: int) -> Floats:
+        return self.marginals[self.graph.offsets[i] : self.graph.offsets[i + 1]]
+
+
+class WholeSolution(Solution):
+    """One engine's solution of a whole graph."""
+
+    @abstractmethod
+    def group_beliefs(self, group: int, rows: Ints) -> Floats: ...
+
+    def factor_beliefs(self, block: int) -> Floats:
+        group, first = self.graph.homes[block] or (0, 0)
+        return self.group_beliefs(group, first + np.arange(len(self.graph.blocks[block])))
+
+
+class PassedSolution(WholeSolution):
+    """A solution that is a set of messages on the factor graph itself."""
+
+    beliefs: Beliefs
+
+    def __init__(self, beliefs: Beliefs) -> None:
+        self.beliefs, self.graph, self.marginals = beliefs, beliefs.graph, beliefs.marginals
+
+    def energy_and_entropy(self) -> tuple[float, float]:
+        return self.beliefs.energy_and_entropy
+
+    def group_beliefs(self, group: int, rows: Ints) -> Floats:
+        return self.beliefs.factor_beliefs(group, rows)
+
+
+class ClampingSolution(WholeSolution):
+    """Spins on one bond get that bond's belief. Others get μ(x_i) μ(x_j | x_i), by solving again with x_i clamped."""
+
+    @abstractmethod
+    def clamped(self, i: int, state: int) -> Solution | None:
+        """None if that state is proved impossible."""
+
+    def correlations(self, first: Indices, second: Indices) -> Floats:
+        graph, both = self.graph, np.arange(2)
+        values, open_pairs = 4 * self.marginals[graph.offsets[first, None] + both].prod(axis=1), first != second
+        wanted = _pair_keys(first, second)
+        for number, group in enumerate(graph.groups):
+            if group.shape == (2, 2):
+                keys = _pair_keys(*group.scopes.T)
+                order = np.argsort(keys)
+                rows = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
+                bonded = open_pairs & (keys[rows] == wanted)
+                if bonded.any():
+                    values[bonded] = spin_correlation(self.group_beliefs(number, rows[bonded]))
+                    open_pairs &= ~bonded
+
+        values[open_pairs] = by_spin(self.correlations_with, first[open_pairs], second[open_pairs])
+        return np.asarray(values)
+
+    def correlations_with(self, i: int, partners: Indices) -> Floats:
+        joints = np.zeros((len(partners), 2, 2))
+        places = self.graph.offsets[partners, None] + np.arange(2)
+        for state, share in self.given_each_state(i, lambda clamped: clamped.marginals[places]).items():
+            joints[:, state] = share
+        return spin_correlation(joints)
+
+    def given_each_state(self, i: int, ask: Callable[[Solution], Floats]) -> dict[int, Floats]:
+        """μ(x_i) times a question's answer given x_i, for each state that is not proved impossible.
+
+        An estimate can put all its weight on impossible states, so only the failure of the others too is a proof.
+        """
+        chances = self.marginal(i)
+        for weights in (chances, (chances == 0).astype(np.float64)):
+            answers = {}
+            for state in np.flatnonzero(weights).tolist():
+                with suppress(ContradictionError):
+                    if (clamped := self.clamped(i, state)) is not None:
+                        answers[state] = ask(clamped)
+            if answers:
+                return {
+                    state: answer * weights[state] / weights[list(answers)].sum() for state, answer in answers.items()
+                }
+        raise ContradictionError("no state has positive weight: every state of a clamped variable proved impossible")
+
+
+class ProbingSolution(ClampingSolution):
+    """A joint is the belief of an extra factor of ones, found by solving again."""
+
+    _limits: dict[str, Any]
+
+    @abstractmethod
+    def probed(self, scopes: Indices) -> Floats:
+        """The beliefs of such factors on (m, k) scopes of one shape, end to end."""
+
+    def joint(self, variables: list[int]) -> Floats:
+        if len(variables) < 2:
+            return self.marginal(variables[0]).copy() if variables else np.ones(())
+        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
+
+    def group_beliefs(self, group: int, rows: Ints) -> Floats:
+        return self._joints(self.graph.groups[group].scopes[rows])
+
+    def _joints(self, scopes: Indices) -> Floats:
+        shape = (len(scopes), *self.graph.cardinalities[scopes[0]].tolist())
+        Job(**self._limits).reserve(64 * np.prod(shape, dtype=float), "finding these joints", "ask for fewer variables")
+        return self.probed(scopes).reshape(shape)
+
+
+def by_spin(answer: Callable[[int, Indices], Floats], first: Indices, second: Indices) -> Floats:
+    """Find a symmetric quantity of pairs. One `answer` serves all pairs of a spin, so take the side that has fewer."""
+    if len(np.unique(second)) < len(np.unique(first)):
+        first, second = second, first
+    values = np.empty(len(first))
+    for (i,), pairs in equal_rows(first[:, None]):
+        values[pairs] = answer(int(i), second[pairs])
+    return values
+
+
+def spin_correlation(joint: Floats) -> Floats:
+    """The connected correlation of two spins, from (..., 2, 2) joint marginals."""
+    return np.asarray(4 * (joint[..., 0, 0] * joint[..., 1, 1] - joint[..., 0, 1] * joint[..., 1, 0]))
+
+
+def _pair_keys(a: Indices, b: Indices) -> Ints:
+    return np.asarray(np.minimum(a, b, dtype=np.int64) << 32 | np.maximum(a, b))

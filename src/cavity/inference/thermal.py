@@ -1,0 +1,38 @@
+"""The sums that a sweep needs from each independent part of a model."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cavity._core.arrays import Floats
+from cavity.inference.weights import Tempered, log_prior
+from cavity.models.conditions import Conditions
+from cavity.structure.graph import FactorGraph
+
+
+class Thermal(NamedTuple):
+    """Each has an entry for every β, and adds over parts. `squares` is Σ ⟨s⟩², and `spin` is ⟨Σ s⟩."""
+
+    log_z: Floats
+    energy: Floats
+    spin: Floats
+    entropy: Floats
+    energy_variance: Floats
+    spin_variance: Floats
+    squares: Floats
+
+
+@dataclass(frozen=True)
+class SplitPrior:
+    """At any β, the log prior is β × `levels` + `untempered`. All zeros are in the second."""
+
+    levels: Tempered
+    untempered: Tempered
+
+    @staticmethod
+    def of(graph: FactorGraph, conditions: Conditions) -> "SplitPrior":
+        nobody = np.empty(0, dtype=np.int64)
+        levels = log_prior(graph, Conditions(1.0, nobody, nobody, ()))
+        levels.logs[levels.logs == -np.inf] = 0.0
+        return SplitPrior(levels, log_prior(graph, replace(conditions, beta=0.0)))

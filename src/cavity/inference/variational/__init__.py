@@ -1,0 +1,1 @@
+"""Bounds on ln Z whose cost is linear."""

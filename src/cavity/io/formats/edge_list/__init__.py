@@ -1,0 +1,1 @@
+"""Edge lists of Ising models."""

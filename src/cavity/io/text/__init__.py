@@ -1,0 +1,1 @@
+"""Files as text, and the words and numbers in them."""

@@ -1,1 +1,0 @@
-"""Exact inference on graphs with loops: belief propagation on a tree of buckets."""

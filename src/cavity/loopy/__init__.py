@@ -1,1 +1,0 @@
-"""Iterative belief propagation on any graph."""

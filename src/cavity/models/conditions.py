@@ -1,0 +1,119 @@
+"""What a question assumes: evidence, likelihoods and a temperature."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cavity._core.arrays import LARGEST_LOG, Floats, Ints, log_of, non_negative, weight_array
+from cavity._core.labelled import Labelled, Labels, is_gap, labelled
+from cavity.factors.block import Block
+from cavity.factors.table import Table
+from cavity.models.model import Model, require_model
+
+Evidence = Mapping[Any, Any]
+Likelihoods = Mapping[Any, ArrayLike] | ArrayLike
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Checked against a model, and by position. Likelihoods are one-variable tables that β does not touch."""
+
+    beta: float
+    observed: Ints
+    observed_states: Ints
+    likelihoods: tuple[Block, ...]
+
+    @staticmethod
+    def check(model: Model, evidence: Evidence | None, likelihoods: Likelihoods | None, beta: float) -> "Conditions":
+        require_model(model)
+        if non_negative(beta, "beta") > LARGEST_LOG:
+            raise ValueError(f"beta must be at most {LARGEST_LOG:g}, not {beta}")
+        observations = evidence_indices(model, {} if evidence is None else evidence)
+        return Conditions(
+            float(beta),
+            np.array(list(observations), dtype=np.int64),
+            np.array(list(observations.values()), dtype=np.int64),
+            () if likelihoods is None else _likelihood_tables(model, likelihoods),
+        )
+
+    def observing(self, position: ArrayLike, state: ArrayLike) -> "Conditions":
+        return replace(
+            self,
+            observed=np.append(self.observed, position),
+            observed_states=np.append(self.observed_states, state),
+        )
+
+    def log_likelihood(self, states: np.ndarray[Any, Any]) -> float:
+        return sum(float(table.log_weights(states[table.scopes]).sum()) for table in self.likelihoods)
+
+
+def evidence_indices(model: Model, evidence: Evidence) -> dict[int, int]:
+    """Translate {variable: state} into {position: state index}."""
+    if not hasattr(evidence, "items"):
+        raise TypeError(f"evidence must map variables to states, not be a {type(evidence).__name__}")
+    found: dict[int, int] = {}
+    for variable, state in evidence.items():
+        try:
+            position, index = model.index(variable), model.state_index(variable, state)
+        except ValueError as error:
+            advice = "; leave out what is unobserved, as dropna() does" if is_gap(state) else ""
+            raise ValueError(f"evidence: {error}{advice}") from None
+        if found.setdefault(position, index) != index:
+            raise ValueError(f"evidence gives variable {variable!r} two different states")
+    return found
+
+
+def _likelihood_tables(model: Model, likelihoods: Any) -> tuple[Table, ...]:
+    cardinalities = model.cardinalities
+    given = None if isinstance(likelihoods, Mapping) else labelled(likelihoods, "likelihoods")
+    if given is not None and not any(given.labels) and given.values.dtype != object:
+        weights = weight_array(given.values, "likelihoods")
+        if weights.ndim != 2 or len(weights) != len(cardinalities) or (cardinalities != weights.shape[1]).any():
+            raise _misshapen(weights.shape)
+        everyone = np.arange(len(weights), dtype=np.int32)[:, None]
+        return (Table.unchecked(everyone, weights.shape[1:], log_of(weights)),)
+
+    if given is None:
+        given = Labelled(np.fromiter(likelihoods.values(), dtype=object), (Labels(list(likelihoods)),))
+    by_size: dict[int, list[tuple[int, Floats]]] = {}
+    for position, row in _by_variable(model, given):
+        name = f"likelihoods[{model.variables[position]!r}]"
+        row = row if isinstance(row, Labelled) else labelled(row, name)
+        weights = weight_array(row.along([model.state_axis(position)], name) if row.labels else row.values, name)
+        if weights.shape != (cardinalities[position],):
+            raise ValueError(
+                f"{name} must have a weight for each of {cardinalities[position]} states, not shape {weights.shape}"
+            )
+        by_size.setdefault(len(weights), []).append((position, weights))
+    return tuple(
+        Table.unchecked(np.array([[i] for i, _ in rows], dtype=np.int32), (q,), log_of(np.array([w for _, w in rows])))
+        for q, rows in by_size.items()
+    )
+
+
+def _by_variable(model: Model, given: Labelled) -> Iterator[tuple[int, Any]]:
+    """Each row with its variable's position. A frame whose labels say so has the variables in its columns."""
+    variables = model.variable_axis(fill=1.0)
+
+    def fits(rows: Labels, columns: Labels) -> bool:
+        return variables.fits(rows) and all(
+            model.state_axis(i).fits(columns) for i in variables.positions(rows, "")[:1]
+        )
+
+    given = given.facing(fits, "likelihoods")
+    rows, *states = given.labels or (None,)
+    if given.values.ndim == 0 or (rows is None and len(given.values) != len(model.variables)):
+        raise _misshapen(given.values.shape)
+    positions = range(len(given.values)) if rows is None else variables.positions(rows, "likelihoods").tolist()
+    for position, row in zip(positions, given.values, strict=True):
+        yield position, Labelled(row, tuple(states)) if given.values.ndim > 1 else row
+
+
+def _misshapen(shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        "likelihoods must map variables to weights, or have a row for every variable and a column "
+        f"for every state, not shape {shape}"
+    )

@@ -1,0 +1,1 @@
+"""Seeded tasks on threads, processes or a cluster, with checkpoints."""

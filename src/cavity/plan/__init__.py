@@ -1,1 +1,0 @@
-"""All that depends on the graph alone, and on no weight."""

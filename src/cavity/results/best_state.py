@@ -1,0 +1,51 @@
+"""The most probable state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cavity._core.arrays import Indices
+from cavity.inference.answer import Answer
+from cavity.results.notebook import html_table
+from cavity.results.of_model import OfModel
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BestState(Answer, OfModel):
+    """The most probable state, or for an "estimate" the best one found.
+
+    `states` holds the state indices of the variables at `positions`: all in order, or those of `over`.
+    `log_weight` is that state's own β Σ ln ψ plus its log
+    likelihoods, not normalised. It is -inf if no state of positive weight was found.
+    """
+
+    positions: Sequence[int]
+    states: Indices
+    log_weight: float
+
+    @property
+    def upper_bound(self) -> float:
+        """A certain bound on the log weight of any state, infinite if unknown."""
+        return self.log_weight if self.guarantee == "exact" else max(self.bounds[1], self.log_weight)
+
+    @cached_property
+    def assignment(self) -> dict[Any, Any]:
+        """{variable: state}, observed variables included; with `over`, just those asked."""
+        chosen = zip(self.positions, self.states.tolist(), strict=True)
+        return {self.model.variables[i]: self.model.states_at(i)[state] for i, state in chosen}
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The assignment, with columns variable and state."""
+        import pandas
+
+        return pandas.DataFrame(list(self.assignment.items()), columns=["variable", "state"])
+
+    def _repr_html_(self) -> str:
+        return html_table(repr(self), ["variable", "state"], self.assignment.items(), len(self.states))
+
+    def __repr__(self) -> str:
+        return self._describe(f"log weight = {self.log_weight:.10g}" + self._between(self.bounds[0], self.upper_bound))

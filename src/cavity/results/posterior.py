@@ -1,0 +1,139 @@
+"""The distribution of a model under evidence."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cavity._core.arrays import Floats, Indices, Seed, generator, whole_number
+from cavity._core.job import Job, Progress
+from cavity._core.labelled import plain_array
+from cavity.inference.solution import Solution, Stability
+from cavity.results.marginals import Marginals
+from cavity.results.messages import block_number
+from cavity.results.notebook import html_table
+from cavity.results.of_model import OfModel, state_labels
+from cavity.results.partition_function import PartitionFunction
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Posterior(PartitionFunction, OfModel):
+    """The distribution of a model under evidence. All but the marginals and ln Z is computed when asked for."""
+
+    solution: Solution
+    rng: Seed = None
+
+    @property
+    def beta(self) -> float:
+        return self.conditions.beta
+
+    @cached_property
+    def marginals(self) -> Marginals:
+        return Marginals(self.solution.marginals, self.solution.graph.offsets)
+
+    def marginal(self, variable: Hashable) -> Floats:
+        """The probabilities of a variable's states, in their order."""
+        return self.marginals[self.model.index(variable)]
+
+    @property
+    def energy(self) -> float:
+        """U = -Σ_a ⟨ln ψ_a⟩. Likelihoods are no part of it."""
+        return self.solution.energy_and_entropy()[0]
+
+    @property
+    def entropy(self) -> float:
+        """H in nats. From BP it is the Bethe entropy, which can be negative."""
+        entropy = self.solution.energy_and_entropy()[1]
+        return max(entropy, 0.0) if self.guarantee == "exact" else entropy
+
+    @property
+    def free_energy(self) -> float:
+        """F = -ln Z / β, or its limit at β = 0."""
+        if self.beta:
+            return -self.log_z / self.beta + 0.0
+        return math.copysign(math.inf, -self.log_z) if self.log_z else self.energy
+
+    def joint(self, variables: Iterable[Hashable]) -> Floats:
+        """The joint marginal of a few variables, with an axis for each in the order asked."""
+        positions = self.model.distinct_indices(variables, "variables")
+        size = math.prod(int(self.model.cardinalities[i]) for i in positions)
+        Job(**self.limits).reserve(
+            64 * size, f"a joint of {len(positions)} variables", "ask for fewer, or draw samples"
+        )
+        return self.solution.joint(positions)
+
+    def correlation(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
+        """⟨s_i s_j⟩ - ⟨s_i⟩⟨s_j⟩ of two-state variables, with state 0 as spin +1. Arrays of them broadcast."""
+        return self._of_pairs(self.solution.correlations, i, j)
+
+    def response(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
+        """∂⟨s_j⟩ / ∂(β h_i). If exact, this is the correlation. From BP it is linear response even where a bond joins
+        the two, and so costs one linear solve for each different i."""
+        return self._of_pairs(self.solution.responses, i, j)
+
+    @cached_property
+    def stability(self) -> Stability | None:
+        """The leading eigenvalues of BP at its last messages, or None if an exact engine gave the answer."""
+        return self.solution.stability()
+
+    def _of_pairs(self, find: Callable[[Indices, Indices], Floats], i: Any, j: Any) -> Any:
+        first, second = self._spins(i, "i"), self._spins(j, "j")
+        try:
+            first, second = np.broadcast_arrays(first, second)
+        except ValueError:
+            raise ValueError(f"i has shape {first.shape}, which does not fit j's {second.shape}") from None
+        values = find(first.flatten(), second.flatten()).reshape(first.shape)
+        return values if values.ndim else float(values)
+
+    def sample(self, count: int = 1, *, rng: Seed = None, progress: Progress | None = None) -> Indices:
+        """Draw (count, n) state indices. `rng` defaults to that of `infer`.
+
+        They are exact and independent if the answer is exact. Otherwise they come from Gibbs sampling, as an array that
+        also has `guarantee`, `mixed`, `r_hat` and `effective_size`.
+        """
+        job, size = Job(**self.limits, progress=progress), len(self.model.cardinalities)
+        job.reserve(whole_number(count, "count") * (8 * size + 32), f"drawing {count} samples", "draw fewer at a time")
+        with job:
+            return self.solution.sample(int(count), self._generator if rng is None else generator(rng), job)
+
+    def factor_beliefs(self, block: int) -> Floats:
+        """The joint marginal on each scope of `model.factors[block]`, as (m, *shape)."""
+        factors, graph = self.model.factors[block_number(block, len(self.model.factors))], self.solution.graph
+        if graph.homes[block] is not None:
+            factors.reserve_beliefs(Job(**self.limits))
+            return self.solution.factor_beliefs(block)
+        if factors.arity == 1:
+            return np.asarray(self.marginals.flat[graph.offsets[factors.scopes] + np.arange(factors.shape[0])])
+        return np.ones((len(factors), *factors.shape))
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The marginals, with columns variable, state and probability."""
+        import pandas
+
+        frame = pandas.DataFrame(list(state_labels(self.model)), columns=["variable", "state"])
+        return frame.assign(probability=self.marginals.flat.copy())
+
+    def _repr_html_(self) -> str:
+        rows = ((*label, p) for label, p in zip(state_labels(self.model), self.marginals.flat, strict=True))
+        return html_table(repr(self), ["variable", "state", "probability"], rows, len(self.marginals.flat))
+
+    @cached_property
+    def _generator(self) -> np.random.Generator:
+        return generator(self.rng)
+
+    def _spins(self, given: Any, name: str) -> Indices:
+        several = isinstance(given, list | range) or hasattr(given, "__array__")
+        if isinstance(given, list) and not isinstance(self.model.variables, range):
+            given = np.fromiter(given, dtype=object)
+        positions = self.model.indices(plain_array(given, name), name) if several else np.array(self.model.index(given))
+        wrong = positions[self.model.cardinalities[positions] != 2]
+        if wrong.size:
+            raise ValueError(f"{name}: variable {self.model.variables[wrong[0]]!r} is no spin; use joint() for it")
+        return positions.astype(np.int32)

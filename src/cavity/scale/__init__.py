@@ -1,1 +1,0 @@
-"""Many independent tasks, on local cores or on a cluster, and resumable."""

@@ -1,1 +1,0 @@
-"""The best state that can be found in the time allowed, on models too wide to solve."""

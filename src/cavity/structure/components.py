@@ -1,0 +1,77 @@
+"""Connected components, and the graph and conditions on some of the variables."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Indices, Ints
+from cavity._core.jit import kernel
+from cavity.factors.block import Block
+from cavity.models.conditions import Conditions
+from cavity.structure.graph import FactorGraph, flat_scopes
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some variables, renumbered, with the factors that lie wholly on them. Blocks keep their numbers."""
+
+    variables: Ints
+    graph: FactorGraph
+    conditions: Conditions
+
+
+def label_components(graph: FactorGraph) -> Indices:
+    """Label each variable with the first variable of its component."""
+    leaders = np.arange(graph.size, dtype=np.int32)
+    for group in graph.groups:
+        _unite(flat_scopes(group), group.arity, leaders)
+    while not np.array_equal(further := leaders[leaders], leaders):
+        leaders = further
+    return leaders
+
+
+def restrict(graph: FactorGraph, conditions: Conditions, inside: Bools) -> Part:
+    """Factors on no variable go with variable 0."""
+    variables = np.flatnonzero(inside)
+    if len(variables) == graph.size:
+        return Part(variables, graph, conditions)
+    numbers = np.cumsum(inside, dtype=np.int32) - 1
+
+    def within(block: Block) -> Block:
+        rows = rows_inside(block, inside)
+        kept = block if len(rows) == len(block) else block.take(rows)
+        return kept.unchecked(np.take(numbers, kept.scopes), kept.shape, kept.log_levels)
+
+    seen = inside[conditions.observed]
+    return Part(
+        variables,
+        FactorGraph(graph.cardinalities[variables], [within(block) for block in graph.blocks]),
+        Conditions(
+            conditions.beta,
+            numbers[conditions.observed[seen]].astype(np.int64),
+            conditions.observed_states[seen],
+            tuple(table for table in map(within, conditions.likelihoods) if len(table)),
+        ),
+    )
+
+
+def rows_inside(block: Block, inside: Bools) -> Ints:
+    if not block.arity:
+        return np.arange(len(block) * bool(inside[0]))
+    return np.flatnonzero(reduce(np.logical_and, np.take(inside, block.scopes).T))
+
+
+@kernel
+def _unite(variables: Indices, arity: int, leaders: Indices) -> None:
+    """Join each scope's variables in a union-find forest."""
+    for first in range(0, len(variables), arity):
+        previous = -1
+        for edge in range(first, first + arity):
+            i = variables[edge]
+            while leaders[i] != i:
+                leaders[i] = leaders[leaders[i]]
+                i = leaders[i]
+            if previous >= 0:
+                leaders[max(i, previous)] = min(i, previous)
+            previous = leaders[i]

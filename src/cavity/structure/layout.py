@@ -1,0 +1,119 @@
+"""Where each factor's variables, weights and messages stand in flat arrays."""
+
+import math
+from itertools import accumulate, pairwise
+from operator import mul
+
+import numpy as np
+
+from cavity._core.arrays import Floats, Indices, Ints
+from cavity.factors.block import TABLE, Block
+from cavity.structure.graph import FactorGraph
+
+# Positions count whole vectors of lanes, not floats. `weight_step` is 0 where the factors share weights.
+# `lookahead` is the number of weights for each state in each of the three loops that prefetch them.
+GROUP = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("family", "arity", "states", "count", "weight_step", "lookahead"),
+            *("first_tile", "first_edge", "first_slot", "first_message", "first_weight"),
+        )
+    ]
+)
+# One for each place in a group's scope. `rows` is the number of joint states of the places before it.
+SLOT = np.dtype([(name, np.int64) for name in ("states", "start", "rows", "work_start")])
+
+
+class Layout:
+    """Factors are cut into *tiles* of `width` factors from one group, one to a SIMD lane.
+
+    Each array is indexed [tile, entry, lane]. A group's last tile is filled with copies of its last factor,
+    whose results are dropped. With a width of 1, a tile is a factor.
+
+    With `odds`, every variable is binary and every factor has two levels, and only their ratios are stored.
+    """
+
+    def __init__(self, graph: FactorGraph, width: int, *, odds: bool = False) -> None:
+        self.graph, self.width, self.odds = graph, width, odds
+        groups: list[tuple[int, ...]] = []
+        slots: list[tuple[int, ...]] = []
+        self.tiles = self.edges = self.message_size = self.weight_size = self.scratch_size = 0
+        costs = []
+        for block in graph.groups:
+            tiles = -(-len(block) // width)
+            states = block.arity if odds else sum(block.shape)
+            levels = 1 if odds else block.log_levels.shape[1]
+            step = 0 if block.shared and not odds else levels
+            firsts = (self.tiles, self.edges, len(slots), self.message_size, self.weight_size)
+            groups.append((block.family, block.arity, states, len(block), step, step // (3 * states), *firsts))
+            group_slots, work = _slots(block)
+            slots += group_slots
+            self.tiles += tiles
+            self.edges += tiles * block.arity
+            self.message_size += tiles * states
+            self.weight_size += tiles * step or levels
+            self.scratch_size = max(self.scratch_size, 4 * states + 2 * block.arity + work)
+            costs.append(width * (states + levels // 4))
+        self.groups, self.slots = np.array(groups, dtype=GROUP), np.array(slots, dtype=SLOT)
+        self.tile_counts = -(-self.groups["count"] // width)
+        # Roughly the nanoseconds that one tile of each group takes.
+        self.tile_costs = np.array(costs, dtype=np.int64)
+
+    @property
+    def bytes_needed(self) -> int:
+        """What an engine on this layout allocates, to within a few tens of percent."""
+        per_lane = 8 * (self.message_size + self.weight_size + self.scratch_size) + 16 * self.edges
+        states = int(self.graph.cardinalities.sum(dtype=np.int64))
+        return self.width * per_lane + 8 * self.tiles + (24 if self.odds else 40) * states + 24 * self.graph.size
+
+    def group_of(self) -> Indices:
+        return np.repeat(np.arange(len(self.groups), dtype=np.int32), self.tile_counts)
+
+    def variables(self) -> Indices:
+        """The variable on each edge."""
+        flat = np.empty(self.edges * self.width, dtype=np.int32)
+        for block, first in zip(self.graph.groups, self.groups["first_edge"].tolist(), strict=True):
+            self.write(flat, first, block.scopes)
+        return flat
+
+    def write(self, flat: Floats | Indices, first: int, rows: Floats | Indices) -> None:
+        """Lay (factors, entries) `rows` out in tiles, from position `first` on."""
+        whole, rest = divmod(len(rows), self.width)
+        tiles = self._tiles(flat, first, whole + (rest > 0), rows.shape[1])
+        tiles[:whole] = rows[: whole * self.width].reshape(whole, self.width, rows.shape[1]).transpose(0, 2, 1)
+        if rest:
+            tiles[whole] = rows[-1][:, None]
+            tiles[whole, :, :rest] = rows[-rest:].T
+
+    def read_messages(self, flat: Floats, group: int, rows: Ints) -> Floats:
+        """The stored messages of some factors of a group, as (entries, factors)."""
+        first, states = self.groups[group]["first_message"], self.groups[group]["states"]
+        tiles = self._tiles(flat, first, self.tile_counts[group], states)
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+            run = tiles[rows[0] // self.width : rows[-1] // self.width + 1].transpose(1, 0, 2).reshape(states, -1)
+            return np.array(run[:, rows[0] % self.width :][:, : len(rows)], dtype=np.float64)
+        return np.ascontiguousarray(tiles[rows // self.width, :, rows % self.width].T, dtype=np.float64)
+
+    def chunks(self, cost: int) -> list[tuple[int, int]]:
+        """Cut the tiles into ranges of equal work, each of `cost` at most (or a single tile)."""
+        tile_ends = np.cumsum([0, *self.tile_counts])
+        cost_ends = np.cumsum([0, *(self.tile_counts * self.tile_costs)])
+        marks = np.linspace(0, cost_ends[-1], math.ceil(cost_ends[-1] / cost) + 1)
+        cuts = sorted(set(np.interp(marks, cost_ends, tile_ends).round().astype(int).tolist()))
+        return list(pairwise(cuts))
+
+    def factors_within(self, cost: int) -> int:
+        """How many tiles take `cost` at most, whichever they are."""
+        return max(1, cost // int(self.tile_costs.max(initial=1)))
+
+    def _tiles(self, flat: Floats | Indices, first: int, count: int, entries: int) -> Floats | Indices:
+        return flat[first * self.width : (first + count * entries) * self.width].reshape(count, entries, self.width)
+
+
+def _slots(block: Block) -> tuple[list[tuple[int, ...]], int]:
+    """Describe each place in the scope, and count the scratch that a table's partial sums need."""
+    starts = accumulate(block.shape, initial=0)
+    rows = list(accumulate(block.shape[:-1], mul, initial=1)) if block.family == TABLE else [0] * block.arity
+    work_starts = list(accumulate(rows, initial=0))
+    return list(zip(block.shape, starts, rows, work_starts, strict=False)), work_starts[-1]

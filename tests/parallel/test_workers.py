@@ -255,7 +255,7 @@ def test_a_script_without_a_main_guard_stops_at_once_and_keeps_what_is_saved(tmp
     path = tmp_path / "run"
     (tmp_path / "script.py").write_text(
         "import signal, time\n"
-        "from cavity.scale.run import Run\n"
+        "from cavity.parallel.run import TaskRun\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "def task(number, seed): return time.sleep(0.06 if number < 3 else 100)\n"
         "with TaskRun(task, rng=1, workers=2, checkpoint='run') as run: list(run.results())\n"

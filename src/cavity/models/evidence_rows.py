@@ -56,14 +56,14 @@ def _from_frame(model: Model, frame: Any) -> Indices:
 
 
 def _require_gaps_meant(model: Model, position: int, present: list[int]) -> None:
-    """A column with NaN may have held a state such as "None", unless that state is still there to be seen."""
+    """A column with NaN may have held a state such as "None", unless such a name is still there to be seen."""
     names = model.states_at(position)
-    for number, name in enumerate(() if isinstance(names, range) else names):
-        if name in _READ_AS_NAN and number not in present:
-            raise ValueError(
-                f"rows has NaN for variable {model.variables[position]!r}, which may be its state {name!r} as pandas "
-                "reads it; read the file with keep_default_na=False, or mark true gaps with fillna('')"
-            )
+    lost = [number for number, name in enumerate(() if isinstance(names, range) else names) if name in _READ_AS_NAN]
+    if lost and set(present).isdisjoint([*lost, -1]):
+        raise ValueError(
+            f"rows has NaN for variable {model.variables[position]!r}, which may be its state {names[lost[0]]!r} as "
+            "pandas reads it; read the file with keep_default_na=False, or mark true gaps with fillna('')"
+        )
 
 
 def _cell(model: Model, variable: Hashable, state: Any, row: int | None) -> tuple[int, int]:

@@ -1,13 +1,15 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import Enumeration, random_case
+from oracles import Enumeration, as_tables, random_case
 
 import cavity as cv
 from cavity.inference.elimination.junction import rows as batching
+from cavity.inference.elimination.ordering import search
 
 
 @pytest.mark.parametrize("style", ["soft", "zeros", "extreme"])
@@ -97,3 +99,78 @@ def test_results_become_frames_and_html(plan):
     for result in (post, plan.infer_many([{}]), cv.most_probable(plan.model, evidence={"b": "<b>"})):
         assert "&lt;b&gt;" in result._repr_html_()
         assert "<b>" not in result._repr_html_()
+
+
+def reweighed(model, rng, *, zeros):
+    """The same scopes as tables of other weights, with the old zeros or with others."""
+    blocks = []
+    for block in model.factors:
+        old = block.log_tables()
+        logs = np.where(rng.random(old.shape) < 0.1 if zeros == "others" else old == -np.inf, -np.inf, 0.0)
+        blocks.append(cv.Table(block.scopes, log_values=logs + rng.normal(size=old.shape)))
+    return cv.Model(model.cardinalities, blocks)
+
+
+def assert_right(plan, question):
+    truth = Enumeration(plan.model, **question | {"evidence": plan.evidence | question["evidence"]})
+    if not truth.possible or any(question["evidence"].get(i, x) != x for i, x in plan.evidence.items()):
+        with pytest.raises(cv.ContradictionError):
+            plan.infer(**question)
+        return
+    post, ends = plan.infer(**question), sorted({0, len(plan.model.variables) - 1})
+    assert (post.guarantee, post.log_z) == ("exact", pytest.approx(truth.log_z, abs=1e-9))
+    assert_allclose(post.marginals.flat, truth.marginals, atol=1e-8)
+    assert_allclose(post.joint(ends), truth.joint(ends), atol=1e-8)
+    assert post.entropy == pytest.approx(truth.entropy, abs=1e-7)
+    assert truth.p[*post.sample(3, rng=0).T].all()
+
+
+@pytest.mark.parametrize("style", ["soft", "zeros", "extreme"])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_plan_answers_one_query_after_another_and_for_other_weights(seed, style):
+    (model, standing), rng = random_case(seed, style, loops=seed % 4), np.random.default_rng(seed)
+    first = cv.prepare(as_tables(model) if seed % 2 else model, evidence=standing["evidence"])
+    plans = [first, *(first.with_model(reweighed(model, rng, zeros=zeros)) for zeros in ("same", "others")), first]
+    for plan in plans:
+        for beta in (1.0, 1.0, 0.0, 300.0, 1.0):
+            sizes = list(enumerate(model.cardinalities))
+            evidence = {i: rng.integers(q) for i, q in sizes if rng.random() < 0.25}
+            likelihoods = {i: rng.random(q) * (rng.random(q) < 0.8) for i, q in sizes if rng.random() < 0.1}
+            assert_right(plan, {"evidence": evidence, "likelihoods": likelihoods, "beta": beta})
+
+
+@pytest.mark.parametrize("shapes", [[(1, 30)], [(4, 4)], [(14, 14)], [(45, 45)], [(1, 30), (4, 4), (45, 45)]])
+def test_nothing_is_planned_again(shapes, rng, monkeypatch):
+    sizes = np.cumsum([0, *map(np.prod, shapes)])
+    edges = np.concatenate([cv.graphs.lattice(shape) + first for shape, first in zip(shapes, sizes, strict=False)])
+    plan, other = cv.prepare(cv.ising(edges, 0.1)), cv.ising(edges, 0.2 * rng.normal(size=len(edges)), fields=0.3)
+    evidence = {0: 1, sizes[-1] - 1: 0}
+    expected = cv.infer(other, evidence=evidence)
+    monkeypatch.setattr(search, "empty_graph", lambda *_: pytest.fail("an order was searched for"))
+    post = plan.with_model(other).infer(evidence=evidence)
+    assert (post.guarantee, post.log_z) == (expected.guarantee, pytest.approx(expected.log_z))
+    assert_allclose(post.marginals.flat, expected.marginals.flat, atol=1e-9)
+
+
+def test_threads_can_share_a_plan():
+    plan = cv.prepare(cv.ising(cv.graphs.lattice((7, 7)), 0.4, fields=0.1))
+    queries = [{"evidence": {i: i % 2}, "beta": 1.0 + i % 3} for i in range(49)] * 4
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda query: plan.infer(**query).log_z, queries))
+    assert found == [plan.infer(**query).log_z for query in queries]
+
+
+@pytest.mark.parametrize(
+    ("variables", "scopes", "difference"),
+    [
+        ({"a": 2, "b": 2}, [[["a", "b"]]], "it has 2 variables, not 3"),
+        ({"a": 2, "c": 2, "b": 2}, [[["a", "b"]]], "the variable 'c' in the place of 'b'"),
+        ({"a": 2, "b": 2, "c": [1, 0]}, [[["a", "b"]]], "variable 'c' has other states"),
+        ({"a": 2, "b": 2, "c": 2}, [[["a", "c"]]], r"factors\[0\] has other scopes"),
+        ({"a": 2, "b": 2, "c": 2}, [[["a", "b"]], [["a", "c"]]], "it has 2 blocks"),
+    ],
+)
+def test_another_structure_is_refused_by_its_difference(variables, scopes, difference):
+    plan = cv.prepare(cv.Model(dict.fromkeys("abc", 2), [cv.Ising(["a", "b"], 1.0)]))
+    with pytest.raises(ValueError, match=difference):
+        plan.with_model(cv.Model(variables, [cv.Ising(each, 1.0) for each in scopes]))

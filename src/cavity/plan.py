@@ -10,15 +10,12 @@ import numpy as np
 from cavity._core.arrays import Floats, Indices
 from cavity._core.errors import Impossible
 from cavity._core.job import Job, Progress
-from cavity.inference.auto.choice import choose
-from cavity.inference.auto.combined import CombinedSolver
 from cavity.inference.auto.request import Method, Request
 from cavity.inference.auto.rounding import doubtful, guarded_posterior
-from cavity.inference.auto.solvers import JunctionSolver, Solver, TreeSolver
+from cavity.inference.auto.route import Route
 from cavity.inference.elimination.junction.planning import TooWide, plan_scheme, reduce_within
 from cavity.inference.elimination.junction.rows import answer_rows, batch_scheme
 from cavity.inference.elimination.junction.scheme import Scheme, Want
-from cavity.inference.elimination.ordering.search import SECONDS_PER_ENTRY
 from cavity.io.adapters.foreign import as_model
 from cavity.models.conditions import Conditions, Evidence
 from cavity.models.evidence_rows import observed_matrix
@@ -36,7 +33,7 @@ _LARGEST_BATCHED = 50_000
 def prepare(
     model: Any, *, evidence: Evidence | None = None, memory: float | str | None = None, threads: int | None = None
 ) -> "Plan":
-    """Find out what an exact answer costs, without computing one, and keep the elimination order for later queries.
+    """Find out what an exact answer costs, without computing one, and keep the choices made for later queries.
 
     `evidence` is assumed by every query of the plan, and can make it cheaper.
 
@@ -50,26 +47,35 @@ def prepare(
     model = as_model(model)
     conditions, graph = Conditions.check(model, evidence, None, 1.0), FactorGraph(model.cardinalities, model.factors)
     job, assumed = Job(threads=threads, memory=memory), {} if evidence is None else dict(evidence.items())
-    try:
-        solver = choose(graph, conditions, Request("posterior", None, job, planning=True))
-    except Impossible:
-        return Plan(model, assumed, Cost(0, 0, 0.0), True, None, graph, job.limits)
-    order = solver.scheme.whole_order if isinstance(solver, JunctionSolver) else None
-    refused = solver.trust.exact_cost
-    return Plan(model, assumed, refused or _cost(solver, job), refused is None, order, graph, job.limits)
+    return Plan(model, assumed, Route.of(graph, conditions, job), job.limits)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """`exact` says whether queries will be exact by default. More evidence can only make them cheaper."""
+    """A model, with all the work that depends only on its graph done. Get one from `prepare`.
+
+    Attributes
+    ----------
+    model : Model
+        The model that queries are about.
+    evidence : dict
+        What every query assumes.
+    """
 
     model: Model
     evidence: dict[Any, Any]
-    cost: Cost
-    exact: bool
-    _order: Indices | None
-    _graph: FactorGraph
+    _route: Route
     _limits: dict[str, Any]
+
+    @property
+    def exact(self) -> bool:
+        """Whether queries will be exact by default. More evidence can only make them cheaper."""
+        return self._route.exact
+
+    @property
+    def cost(self) -> Cost:
+        """What an exact answer takes."""
+        return self._route.cost
 
     @property
     def width(self) -> int | None:
@@ -90,9 +96,34 @@ class Plan:
 
     def infer(self, *, evidence: Evidence | None = None, **options: Any) -> Posterior:
         """`cavity.infer` on the prepared model, with the same options."""
-        return posterior_of(
-            self.model, self._graph, self._order, self.evidence, evidence=evidence, **(self._limits | options)
-        )
+        return posterior_of(self.model, self._route, evidence=evidence, **(self._limits | options))
+
+    def with_model(self, model: Any) -> "Plan":
+        """Return this plan for other weights, without planning again.
+
+        Parameters
+        ----------
+        model : Model
+            One with the same variables and states, and the same scopes in the same blocks. Its factors on a single
+            variable may differ in any way.
+
+        Returns
+        -------
+        Plan
+            A new plan with the same evidence and limits. This one stays as it is.
+
+        Examples
+        --------
+        >>> import cavity as cv
+        >>> ring = cv.graphs.chain(3, periodic=True)
+        >>> plan = cv.prepare(cv.ising(ring, 1.0))
+        >>> round(math.exp(plan.with_model(cv.ising(ring, 0.0)).infer().log_z))
+        8
+        """
+        model = as_model(model)
+        _require_same_structure(model, self.model)
+        route = self._route.with_weights(FactorGraph(model.cardinalities, model.factors), Job(**self._limits))
+        return Plan(model, self.evidence, route, self._limits)
 
     def infer_many(
         self,
@@ -110,27 +141,27 @@ class Plan:
             Conditions.check(self.model, self.evidence, None, beta),
             observed_matrix(self.model, rows),
         )
-        states, count = int(self._graph.offsets[-1]), observed.shape[1]
+        states, count = int(self._route.graph.offsets[-1]), observed.shape[1]
         with Job(**self._limits, progress=progress) as job:
-            request = Request("posterior", method, job, order=self._order)
+            request = Request("posterior", method, job)
             job.reserve(8 * states * count, f"the marginals of {count} rows", "pass fewer rows at a time")
             scheme = self._batch_scheme(conditions, request, count)
             if scheme is not None:
                 log_z, marginals = answer_rows(scheme, observed, job)
                 exact = converged = np.ones(count, dtype=np.bool_)
-                if (doubts := doubtful(self._graph, conditions.beta, log_z)).any():
+                if (doubts := doubtful(self._route.graph, conditions.beta, log_z)).any():
                     log_z[doubts], marginals[:, doubts], *_ = self._row_by_row(conditions, observed[:, doubts], request)
             else:
                 log_z, marginals, exact, converged = self._row_by_row(conditions, observed, request)
         index = getattr(rows, "index" if hasattr(rows, "columns") else "labels", None)
-        return RowPosteriors(self.model, log_z, exact, converged, marginals, self._graph.offsets, index)
+        return RowPosteriors(self.model, log_z, exact, converged, marginals, self._route.graph.offsets, index)
 
     def _batch_scheme(self, conditions: Conditions, request: Request, count: int) -> Scheme | None:
-        if request.approximate or not self.exact or self._graph.size > _LARGEST_BATCHED:
+        if request.approximate or not self.exact or self._route.graph.size > _LARGEST_BATCHED:
             return None
         try:
-            problem = reduce_within(self._graph, conditions, request.seconds, request.job)
-            scheme = plan_scheme(problem, Want.MARGINALS, request.seconds, request.job, known=self._order)
+            problem = reduce_within(self._route.graph, conditions, request.seconds, request.job)
+            scheme = plan_scheme(problem, Want.MARGINALS, request.seconds, request.job, known=self._route.order)
         except (TooWide, Impossible):
             return None
         return batch_scheme(scheme, count, request.job)
@@ -139,15 +170,15 @@ class Plan:
         self, conditions: Conditions, observed: Indices, request: Request
     ) -> tuple[Floats, Floats, Any, Any]:
         count = observed.shape[1]
-        log_z, marginals = np.full(count, -math.inf), np.zeros((self._graph.offsets[-1], count))
+        log_z, marginals = np.full(count, -math.inf), np.zeros((self._route.graph.offsets[-1], count))
         exact, converged = np.ones((2, count), dtype=np.bool_)
         for row, _ in request.job.steps("evidence rows", count, 1):
             seen = np.flatnonzero(observed[:, row] >= 0)
             own = conditions.observing(seen, observed[seen, row])
             with Job(**self._limits) as job:
                 try:
-                    solver = choose(self._graph, own, replace(request, job=job))
-                    solution, log_z[row] = guarded_posterior(solver, self._graph, own, job)
+                    solver = self._route.solver(own, replace(request, job=job))
+                    solution, log_z[row] = guarded_posterior(solver, self._route.graph, own, job)
                 except Impossible:
                     continue
             marginals[:, row] = solution.marginals
@@ -155,18 +186,22 @@ class Plan:
         return log_z, marginals, exact, converged
 
 
-def _cost(solver: Solver, job: Job) -> Cost:
-    if isinstance(solver, CombinedSolver):
-        costs = [_cost(part, job) for _, part in solver.parts]
-        return Cost(max(c.width or 0 for c in costs), sum(c.memory for c in costs), sum(c.seconds for c in costs))
-    if isinstance(solver, TreeSolver):
-        layout = solver.forest.layout
-        width = int(layout.groups["arity"].max(initial=1)) - 1
-        return Cost(width, layout.bytes_needed, 8 * SECONDS_PER_ENTRY * float(layout.tile_costs @ layout.tile_counts))
-    assert isinstance(solver, JunctionSolver)
-    scheme = solver.scheme
-    return Cost(
-        scheme.width + len(scheme.cutset),
-        scheme.memory + (scheme.threads_within(job) - 1) * scheme.thread_memory,
-        scheme.seconds,
-    )
+def _require_same_structure(model: Model, planned: Model) -> None:
+    def refuse(difference: str) -> ValueError:
+        return ValueError(f"model must have the structure that was planned, but {difference}; prepare it afresh")
+
+    if len(model.variables) != len(planned.variables):
+        raise refuse(f"it has {len(model.variables)} variables, not {len(planned.variables)}")
+    if model.variables != planned.variables and tuple(model.variables) != tuple(planned.variables):
+        name, old = next(pair for pair in zip(model.variables, planned.variables, strict=True) if pair[0] != pair[1])
+        raise refuse(f"it has the variable {name!r} in the place of {old!r}")
+    named = range(0 if isinstance(model.variables, range) else len(model.variables))
+    for i in [*np.flatnonzero(model.cardinalities != planned.cardinalities)[:1], *named]:
+        if tuple(model.states_at(i)) != tuple(planned.states_at(i)):
+            raise refuse(f"variable {model.variables[i]!r} has other states")
+    new, old = ([(n, b) for n, b in enumerate(each.factors) if b.arity > 1 and len(b)] for each in (model, planned))
+    for (number, block), (_, before) in zip(new, old, strict=False):
+        if not np.array_equal(block.scopes, before.scopes):
+            raise refuse(f"factors[{number}] has other scopes")
+    if len(new) != len(old):
+        raise refuse(f"it has {len(new)} blocks of factors on several variables, not {len(old)}")

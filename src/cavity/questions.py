@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cavity._core.arrays import Indices, Seed, generator, whole_number
+from cavity._core.arrays import Seed, generator, whole_number
 from cavity._core.errors import Impossible, Interrupted, TooLargeError
 from cavity._core.job import Job, Progress
 from cavity.inference.answer import Answer
@@ -17,6 +17,7 @@ from cavity.inference.auto.conflict import explaining
 from cavity.inference.auto.marginal_map import DEFAULT_SECONDS, MarginalMap
 from cavity.inference.auto.request import Method, Request
 from cavity.inference.auto.rounding import guarded_posterior, require_best, require_log_z
+from cavity.inference.auto.route import Route
 from cavity.inference.elimination.junction.planning import plan_scheme, reduce_unless_dense
 from cavity.inference.elimination.junction.scheme import Want
 from cavity.inference.elimination.junction.states import best_states
@@ -73,22 +74,19 @@ def infer(
     (array([0.7311, 0.2689]), 'exact')
     """
     model = as_model(model)
+    route = Route.unplanned(FactorGraph(model.cardinalities, model.factors))
+    limits: dict[str, Any] = {"time_limit": time_limit, "memory": memory, "threads": threads, "progress": progress}
     return posterior_of(
         model,
-        FactorGraph(model.cardinalities, model.factors),
-        None,
-        {},
+        route,
         evidence=evidence,
         likelihoods=likelihoods,
         beta=beta,
         method=method,
         warm_start=warm_start,
-        time_limit=time_limit,
-        memory=memory,
-        threads=threads,
         executor=executor,
         rng=rng,
-        progress=progress,
+        **limits,
     )
 
 
@@ -207,9 +205,7 @@ def top_states(
 
 def posterior_of(
     model: Model,
-    graph: FactorGraph,
-    order: Indices | None,
-    assumed: Evidence,
+    route: Route,
     *,
     evidence: Evidence | None = None,
     likelihoods: Likelihoods | None = None,
@@ -220,20 +216,15 @@ def posterior_of(
     rng: Seed = None,
     **limits: Any,
 ) -> Posterior:
-    """`infer`, with what a plan has at hand: the graph, an elimination order and standing evidence."""
-    conditions, standing = (
-        Conditions.check(model, evidence, likelihoods, beta),
-        Conditions.check(model, assumed, None, 1),
-    )
-    conditions = conditions.observing(standing.observed, standing.observed_states)
+    """`infer`, by a plan's route and with its standing evidence."""
+    graph, conditions, standing = route.graph, Conditions.check(model, evidence, likelihoods, beta), route.conditions
+    if len(standing.observed):
+        conditions = conditions.observing(standing.observed, standing.observed_states)
     if rng is not None:
         generator(rng)
     with Job(**limits, spread=spread_over(executor)) as job, explaining(model, graph, conditions, job):
-        solver = choose(
-            graph,
-            conditions,
-            Request("posterior", method, job, starting_messages(warm_start, graph, conditions), order, rng),
-        )
+        start = starting_messages(warm_start, graph, conditions)
+        solver = route.solver(conditions, Request("posterior", method, job, start, rng=rng))
         solution, log_z = guarded_posterior(solver, graph, conditions, job)
     return _finished(
         Posterior(

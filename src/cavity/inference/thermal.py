@@ -7,7 +7,7 @@ import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity.inference.weights import Tempered, log_prior
-from cavity.models.conditions import Conditions
+from cavity.models.conditions import NO_CONDITIONS, Conditions
 from cavity.structure.graph import FactorGraph
 
 
@@ -32,7 +32,6 @@ class SplitPrior:
 
     @staticmethod
     def of(graph: FactorGraph, conditions: Conditions) -> "SplitPrior":
-        nobody = np.empty(0, dtype=np.int64)
-        levels = log_prior(graph, Conditions(1.0, nobody, nobody, ()))
+        levels = log_prior(graph, NO_CONDITIONS)
         levels.logs[levels.logs == -np.inf] = 0.0
         return SplitPrior(levels, log_prior(graph, replace(conditions, beta=0.0)))

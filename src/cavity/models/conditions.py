@@ -46,8 +46,14 @@ class Conditions:
             observed_states=np.append(self.observed_states, state),
         )
 
+    def without_evidence(self) -> "Conditions":
+        return replace(self, observed=self.observed[:0], observed_states=self.observed_states[:0])
+
     def log_likelihood(self, states: np.ndarray[Any, Any]) -> float:
         return sum(float(table.log_weights(states[table.scopes]).sum()) for table in self.likelihoods)
+
+
+NO_CONDITIONS = Conditions(1.0, np.empty(0, dtype=np.int64), np.empty(0, dtype=np.int64), ())
 
 
 def evidence_indices(model: Model, evidence: Evidence) -> dict[int, int]:

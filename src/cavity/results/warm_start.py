@@ -11,7 +11,7 @@ from cavity.inference.weights import log_prior
 from cavity.models.conditions import Conditions
 from cavity.results.best_state import BestState
 from cavity.results.posterior import Posterior
-from cavity.structure.graph import FactorGraph
+from cavity.structure.graph import FactorGraph, same_edges
 
 
 def starting_messages(
@@ -26,11 +26,11 @@ def starting_messages(
     if not isinstance(earlier, Posterior | BestState):
         raise TypeError(f"warm_start must come from infer or most_probable, not be a {type(earlier).__name__}")
     before, beliefs = FactorGraph(earlier.model.cardinalities, earlier.model.factors), earlier.beliefs
-    if not _same_edges(before, graph):
+    if not same_edges(before, graph):
         raise ValueError("warm_start must come from a model with the same variables and blocks of factors")
 
     def start_on(part: FactorGraph) -> Start | None:
-        if beliefs is None or not _same_edges(beliefs.graph, part):
+        if beliefs is None or not same_edges(beliefs.graph, part):
             return None
         then = [log_prior(before, earlier.conditions).logs, *(group.log_levels for group in before.groups)]
         now = [log_prior(graph, conditions).logs, *(group.log_levels for group in graph.groups)]
@@ -38,12 +38,6 @@ def starting_messages(
         return beliefs.log_messages if zeros_hold else _without_zeros(beliefs)
 
     return start_on
-
-
-def _same_edges(a: FactorGraph, b: FactorGraph) -> bool:
-    return (np.array_equal(a.cardinalities, b.cardinalities) and len(a.groups) == len(b.groups)) and all(
-        x.family == y.family and np.array_equal(x.scopes, y.scopes) for x, y in zip(a.groups, b.groups, strict=True)
-    )
 
 
 def _without_zeros(beliefs: Beliefs) -> Start:

@@ -37,23 +37,21 @@ def restrict(graph: FactorGraph, conditions: Conditions, inside: Bools) -> Part:
     if len(variables) == graph.size:
         return Part(variables, graph, conditions)
     numbers = np.cumsum(inside, dtype=np.int32) - 1
+    blocks = [_within(block, inside, numbers) for block in graph.blocks]
+    return Part(variables, FactorGraph(graph.cardinalities[variables], blocks), restrict_conditions(conditions, inside))
 
-    def within(block: Block) -> Block:
-        rows = rows_inside(block, inside)
-        kept = block if len(rows) == len(block) else block.take(rows)
-        return kept.unchecked(np.take(numbers, kept.scopes), kept.shape, kept.log_levels)
 
-    seen = inside[conditions.observed]
-    return Part(
-        variables,
-        FactorGraph(graph.cardinalities[variables], [within(block) for block in graph.blocks]),
-        Conditions(
-            conditions.beta,
-            numbers[conditions.observed[seen]].astype(np.int64),
-            conditions.observed_states[seen],
-            tuple(table for table in map(within, conditions.likelihoods) if len(table)),
-        ),
-    )
+def restrict_conditions(conditions: Conditions, inside: Bools) -> Conditions:
+    numbers, seen = np.cumsum(inside, dtype=np.int32) - 1, inside[conditions.observed]
+    likelihoods = (_within(table, inside, numbers) for table in conditions.likelihoods)
+    observed = numbers[conditions.observed[seen]].astype(np.int64)
+    return Conditions(conditions.beta, observed, conditions.observed_states[seen], tuple(filter(len, likelihoods)))
+
+
+def _within(block: Block, inside: Bools, numbers: Indices) -> Block:
+    rows = rows_inside(block, inside)
+    kept = block if len(rows) == len(block) else block.take(rows)
+    return kept.unchecked(np.take(numbers, kept.scopes), kept.shape, kept.log_levels)
 
 
 def rows_inside(block: Block, inside: Bools) -> Ints:

@@ -94,6 +94,13 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return blocks[0].unchecked(np.concatenate([b.scopes for b in blocks]), blocks[0].shape, np.concatenate(levels))
 
 
+def same_edges(a: FactorGraph, b: FactorGraph) -> bool:
+    """Whether two graphs differ in their weights alone."""
+    return (np.array_equal(a.cardinalities, b.cardinalities) and len(a.groups) == len(b.groups)) and all(
+        x.family == y.family and np.array_equal(x.scopes, y.scopes) for x, y in zip(a.groups, b.groups, strict=True)
+    )
+
+
 def flat_scopes(block: Block) -> Indices:
     """The scopes as one read-only vector, so that kernels meet a single array type."""
     return frozen(np.ascontiguousarray(block.scopes).reshape(-1))

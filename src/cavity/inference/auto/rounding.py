@@ -21,7 +21,7 @@ from cavity.inference.auto.solvers import Solver
 from cavity.inference.exact import Exact
 from cavity.inference.solution import Solution, WholeSolution
 from cavity.inference.weights import log_weight, temper
-from cavity.models.conditions import Conditions
+from cavity.models.conditions import NO_CONDITIONS, Conditions
 from cavity.structure.graph import FactorGraph
 
 # A logarithm up to this is rounded by less than 3e-7.
@@ -37,7 +37,7 @@ _FROZEN = 1 - 1e-12
 def guarded_posterior(solver: Solver, graph: FactorGraph, conditions: Conditions, job: Job) -> tuple[Solution, float]:
     """A solver's answer, unless it would be called exact and rounding may have spoilt it."""
     solution, log_z = solver.posterior()
-    if solver.trust.guarantee == "exact":
+    if solver.trust.guarantee == "exact" and conditions.beta * _ceiling(graph) + abs(log_z) > _LARGEST_SAFE:
         require_log_z(graph, conditions.beta, log_z)
         if (states := require_ties(graph, conditions, conditions.beta, log_z, job)) is not None:
             return _OneState(graph, states, solution), log_z
@@ -155,8 +155,7 @@ class _OneState(WholeSolution):
         self.marginals[graph.offsets[:-1] + states] = 1.0
 
     def energy_and_entropy(self) -> tuple[float, float]:
-        nobody = np.empty(0, dtype=np.int64)
-        return 0.0 - log_weight(self.graph, Conditions(1.0, nobody, nobody, ()), self._states), 0.0
+        return 0.0 - log_weight(self.graph, NO_CONDITIONS, self._states), 0.0
 
     def joint(self, variables: list[int]) -> Floats:
         joint = np.zeros(self.graph.cardinalities[variables])

@@ -96,7 +96,7 @@ class LoopySolver:
         start: Callable[[FactorGraph], Start | None],
         exact_cost: Cost | None = None,
     ) -> None:
-        self._conditions, self._method, self._start = conditions, method, start(graph)
+        self.graph, self.conditions, self._method, self._start = graph, conditions, method, start(graph)
         self._problem = Problem.of(graph, conditions, job)
         self.trust = Answer(guarantee="estimate", method="bp", exact_cost=exact_cost)
         self.beliefs: Beliefs | None = None
@@ -105,7 +105,7 @@ class LoopySolver:
         point = find_fixed_point(self._problem, self._method, self._start)
         if tree := self._note(point.run):
             return tree.posterior()
-        return with_sampler(LoopySolution(point, self._conditions, self._method), self._conditions), self._log_z(
+        return with_sampler(LoopySolution(point, self.conditions, self._method), self.conditions), self._log_z(
             point.run
         )
 
@@ -118,7 +118,7 @@ class LoopySolver:
         if tree := self._note(run):
             return tree.best_state()
         states = decode(self._problem, run.beliefs)
-        return states, log_weight(self._problem.graph, self._conditions, states)
+        return states, log_weight(self._problem.graph, self.conditions, states)
 
     def _note(self, run: Run) -> TreeSolver | None:
         """A forest has one fixed point, which two passes reach without the error that a tolerance leaves."""
@@ -127,10 +127,10 @@ class LoopySolver:
         if not run.converged or (forest := find_forest(self._problem.graph)) is None:
             return None
         self.trust = replace(self.trust, guarantee="exact")
-        return TreeSolver(forest, self._conditions, self._problem.job)
+        return TreeSolver(forest, self.conditions, self._problem.job)
 
     def _log_z(self, run: Run) -> float:
-        return log_z_of(run, self._conditions) if self._method.tol else run.log_z
+        return log_z_of(run, self.conditions) if self._method.tol else run.log_z
 
 
 def with_sampler(solution: Solution, conditions: Conditions) -> Solution:

@@ -137,6 +137,18 @@ class Scheme:
         kept[domains.offsets[cut]], counts[cut] = kept[domains.offsets[cut] + np.array(states)], 1
         return Domains(domains.offsets, kept, counts)
 
+    def with_problem(self, problem: Reduced) -> Self | None:
+        """This scheme for other weights on the same tables. None for other tables, or more free variables."""
+        old = self.problem
+        pairs = zip((*old.incidence, old.domains.offsets), (*problem.incidence, problem.domains.offsets), strict=True)
+        if not all(np.array_equal(*pair) for pair in pairs) or (problem.free & ~old.free).any():
+            return None
+        cutset = tuple(i for i in self.cutset if problem.free[i])
+        scheme = replace(self, problem=problem, order=self.order[problem.free[self.order]], cutset=cutset)
+        if np.array_equal(problem.domains.counts, self.problem.domains.counts):
+            vars(scheme).update(buckets=self.buckets, factor_axes=self.factor_axes, seconds=self.seconds)
+        return scheme
+
     def each_slice(self) -> Iterator[tuple[int, ...]]:
         return product(*map(range, self.problem.domains.counts[list(self.cutset)].tolist()))
 

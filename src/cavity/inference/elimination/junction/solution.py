@@ -17,15 +17,20 @@ from cavity.inference.elimination.junction.scheme import Scheme, Want
 from cavity.inference.elimination.junction.states import draw
 from cavity.inference.elimination.junction.sums import Sums, add_up
 from cavity.inference.solution import ProbingSolution
+from cavity.models.conditions import Conditions
 from cavity.structure.cost import format_seconds
 
 
 class JunctionSolution(ProbingSolution):
     def __init__(self, scheme: Scheme, job: Job) -> None:
-        self.graph, self._scheme, self._limits = scheme.problem.graph, scheme, job.limits
+        self.graph, self._solved, self._limits = scheme.problem.graph, scheme, job.limits
         sums = add_up(scheme, job)
         self.log_z, self._slice_log_z = sums.log_z, sums.slice_log_z
         self.marginals = sums.marginals[: self.graph.offsets[-1]]
+
+    @cached_property
+    def _scheme(self) -> Scheme:
+        return self._solved
 
     def energy_and_entropy(self) -> tuple[float, float]:
         return self._thermodynamics
@@ -74,3 +79,16 @@ class JunctionSolution(ProbingSolution):
             raise TooLargeError(
                 f"{asked} needs {refusal.cost}, but the limits are {limits}; the marginals and ln Z needed less"
             ) from None
+
+
+class ResidentSolution(JunctionSolution):
+    """The answer of a `ResidentTree`. The evidence is sliced out of its scheme only if more is asked."""
+
+    def __init__(self, scheme: Scheme, conditions: Conditions, marginals: Floats, log_z: float, job: Job) -> None:
+        self.graph, self._solved, self._limits, self._conditions = scheme.problem.graph, scheme, job.limits, conditions
+        self.log_z, self._slice_log_z, self.marginals = log_z, np.zeros(1), marginals
+
+    @cached_property
+    def _scheme(self) -> Scheme:
+        problem, order = reduce_problem(self.graph, self._conditions), self._solved.order
+        return replace(self._solved, problem=problem, order=order[problem.free[order]])

@@ -9,6 +9,7 @@ from oracles import Enumeration, as_tables, random_case
 
 import cavity as cv
 from cavity.inference.elimination.junction import rows as batching
+from cavity.inference.elimination.junction import solution
 from cavity.inference.elimination.ordering import search
 
 
@@ -174,3 +175,13 @@ def test_another_structure_is_refused_by_its_difference(variables, scopes, diffe
     plan = cv.prepare(cv.Model(dict.fromkeys("abc", 2), [cv.Ising(["a", "b"], 1.0)]))
     with pytest.raises(ValueError, match=difference):
         plan.with_model(cv.Model(variables, [cv.Ising(each, 1.0) for each in scopes]))
+
+
+def test_the_beliefs_of_many_small_blocks_take_one_more_run(rng, monkeypatch):
+    edges = cv.graphs.lattice((3, 4))
+    model = cv.Model([2] * 12, [cv.Table(scope, 1 + rng.random((2, 2))) for scope in edges])
+    post, truth, runs, add_up = cv.infer(model), Enumeration(model), [], solution.add_up
+    monkeypatch.setattr(solution, "add_up", lambda *given: runs.append(1) or add_up(*given))
+    for block, scope in enumerate(edges):
+        assert_allclose(post.factor_beliefs(block)[0], truth.joint(scope))
+    assert len(runs) == 1

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from oracles import Enumeration, as_tables
 
 import cavity as cv
+from cavity.inference.bp.tree import passes as tree
 
 METHODS = [None, cv.BP(), cv.BP(schedule="sequential"), cv.BP(schedule="residual")]
 
@@ -113,3 +114,18 @@ def test_a_loopy_ferromagnet_at_any_temperature(beta):
     elif beta >= 30:
         assert (post.free_energy, post.energy, post.entropy) == pytest.approx((-160, -160, 0), abs=1e-9)
     assert post.log_z == pytest.approx(post.entropy - beta * post.energy)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_faint_likelihoods_keep_their_digits_and_a_chain_stays_on_probabilities(seed, monkeypatch):
+    rng, used, passes = np.random.default_rng(seed), [], tree._passes
+    monkeypatch.setattr(tree, "_passes", lambda arithmetic, *rest: used.append(arithmetic) or passes(arithmetic, *rest))
+    emissions = -40.0 * (rng.uniform(0, 4, (6, 1)) - np.arange(5)) ** 2
+    transitions = cv.Table(cv.graphs.chain(6), rng.dirichlet(np.ones(5), 5))
+    model = cv.Model([5] * 6, [transitions, cv.Table(np.arange(6)[:, None], log_values=emissions)])
+    post, truth = cv.infer(model, evidence={2: 4}), Enumeration(model, {2: 4})
+    assert_allclose(post.marginals.flat, truth.marginals, rtol=1e-10, atol=1e-300)
+    assert_allclose(post.joint([0, 1]), truth.joint([0, 1]), rtol=1e-10, atol=1e-300)
+    assert (post.log_z, post.energy, post.entropy) == pytest.approx((truth.log_z, truth.energy, truth.entropy))
+    assert cv.partition_function(model, evidence={2: 4}).log_z == pytest.approx(truth.log_z, rel=1e-13)
+    assert set(used) == {"linear"}

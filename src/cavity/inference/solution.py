@@ -1,8 +1,10 @@
 """What an engine leaves behind to answer further questions. Variables are given by position."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -189,7 +191,18 @@ class ProbingSolution(ClampingSolution):
         return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
 
     def group_beliefs(self, group: int, rows: Ints) -> Floats:
-        return self._joints(self.graph.groups[group].scopes[rows])
+        """One run serves all the small blocks that a group was joined from."""
+        factors = self.graph.groups[group]
+        size = 64.0 * len(factors) * math.prod(factors.shape)
+        if len(rows) == len(factors) or (group not in self._group_beliefs and size > Job(**self._limits).table_memory):
+            return self._joints(factors.scopes[rows])
+        if group not in self._group_beliefs:
+            self._group_beliefs[group] = self._joints(factors.scopes)
+        return self._group_beliefs[group][rows]
+
+    @cached_property
+    def _group_beliefs(self) -> dict[int, Floats]:
+        return {}
 
     def _joints(self, scopes: Indices) -> Floats:
         shape = (len(scopes), *self.graph.cardinalities[scopes[0]].tolist())

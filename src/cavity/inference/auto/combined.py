@@ -15,7 +15,6 @@ from cavity.inference.auto.solvers import Solver
 from cavity.inference.beliefs import Beliefs
 from cavity.inference.samples import Samples
 from cavity.inference.solution import Solution, Stability
-from cavity.structure.components import rows_inside
 from cavity.structure.graph import FactorGraph
 
 Result = TypeVar("Result")
@@ -138,12 +137,7 @@ class CombinedSolution(Solution):
 
     def factor_beliefs(self, block: int) -> Floats:
         factors = self.graph.blocks[block]
-        pieces = [
-            (rows, solution.factor_beliefs(block))
-            for number, (_, solution) in enumerate(self._parts)
-            if len(rows := rows_inside(factors, self._part_of == number))
-        ]
-        beliefs = np.empty((len(factors), *factors.shape))
-        for rows, own in pieces:
-            beliefs[rows] = own
+        owners, beliefs = self._part_of[factors.scopes[:, 0]], np.empty((len(factors), *factors.shape))
+        for number in np.unique(owners).tolist():
+            beliefs[owners == number] = self._parts[number][1].factor_beliefs(block)
         return beliefs

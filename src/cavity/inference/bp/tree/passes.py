@@ -1,7 +1,10 @@
 """One pass from the leaves to the roots and one back."""
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from cavity._core.arrays import Floats, Indices
 from cavity._core.jit import as_index, inline, kernel
@@ -46,6 +49,8 @@ from cavity.structure.forest import Forest
 
 # The work in one call of a serial kernel, in the layout's units: some tens of milliseconds on logarithms.
 SERIAL_STEP = 1 << 20
+# A probability of e^-50 is lost in the rounding of a sum, even if a million states have one.
+_NEGLIGIBLE = 50.0
 
 
 @dataclass(frozen=True)
@@ -61,11 +66,32 @@ class TreePass:
 def sum_product(forest: Forest, conditions: Conditions, job: Job, *, downward: bool = True) -> TreePass:
     """Work on probabilities, and on logarithms if those might lose a weight."""
     prior = _prior(forest, conditions, job)
-    try:
+    with suppress(RangeLost):
         return _passes("linear", forest, conditions.beta, prior, job, downward)
-    except RangeLost:
-        pass
+    if not forest.layout.graph.hard:
+        with suppress(RangeLost):
+            return _with_raised_prior(forest, conditions.beta, prior, job, downward)
     return _passes("log", forest, conditions.beta, prior, job, downward)
+
+
+def _with_raised_prior(forest: Forest, beta: float, prior: Tempered, job: Job, downward: bool) -> TreePass:
+    """Stay on probabilities although some of the prior's are tiny, as Gaussian likelihoods are.
+
+    Factors without zeros can lift a state by no more than the sum of their ranges. One that is far below that is out
+    of the running, so raising it to there changes no message. Its own belief is put right afterwards.
+    """
+    graph = forest.layout.graph
+    ranges = (np.ptp(group.log_levels, axis=1).max() for group in graph.groups)
+    floors = np.repeat(-_NEGLIGIBLE - beta * max(ranges, default=0.0) * graph.degrees, graph.cardinalities)
+    logs = np.where(prior.logs > -np.inf, np.maximum(prior.logs, floors, out=floors), -np.inf)
+    raised = replace(prior, logs=logs, smallest=logs.min(initial=0.0, where=logs > -np.inf, keepdims=True))
+    done = _passes("linear", forest, beta, raised, job, downward)
+    if not downward:
+        return done
+    shares = done.ring.to_logs(done.shares)
+    shares += np.subtract(prior.logs, logs, out=floors, where=logs > -np.inf)
+    network = done.network._replace(messages=done.ring.to_logs(done.network.messages))
+    return TreePass(Ring("log", 1, graph.binary), network, shares, done.log_z)
 
 
 def max_sum(forest: Forest, conditions: Conditions, job: Job) -> TreePass:

@@ -140,8 +140,8 @@ class Scheme:
     def with_problem(self, problem: Reduced) -> Self | None:
         """This scheme for other weights on the same tables. None for other tables, or more free variables."""
         old = self.problem
-        pairs = zip((*old.incidence, old.domains.offsets), (*problem.incidence, problem.domains.offsets), strict=True)
-        if not all(np.array_equal(*pair) for pair in pairs) or (problem.free & ~old.free).any():
+        same = np.array_equal(old.domains.offsets, problem.domains.offsets)
+        if not (same and np.array_equal(old.incidence, problem.incidence)) or (problem.free & ~old.free).any():
             return None
         cutset = tuple(i for i in self.cutset if problem.free[i])
         scheme = replace(self, problem=problem, order=self.order[problem.free[self.order]], cutset=cutset)

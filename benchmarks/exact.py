@@ -94,10 +94,10 @@ def networks():
             other, posteriors = pyagrum_race(engines, theirs, evidence, ours.variables)
             ratios.append(other / (mine := our_time(ours, evidence, posteriors)))
             yield Row(
-                name, seconds(mine), f"pyAgrum {seconds(other)}", f"{ratios[-1]:.1f}× faster", "1×", ratios[-1] >= 1
+                name, seconds(mine), f"pyAgrum {seconds(other)}", f"{ratios[-1]:.1f}× faster", "3×", ratios[-1] >= 3
             )
     mean = statistics.geometric_mean(ratios)
-    yield Row("these networks, geometric mean", "", "", f"{mean:.1f}× faster", "10×", mean >= 10)
+    yield Row("these networks, geometric mean", "", "", f"{mean:.1f}× faster", "15×", mean >= 15)
 
 
 def markov_files():

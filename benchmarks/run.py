@@ -12,6 +12,7 @@ import decoding
 import exact
 import glasses
 import limits
+import plans
 import reading
 import scaling
 import scoreboard
@@ -29,6 +30,8 @@ PARTS = {
     "rows": exact.evidence_rows,
     "reading": reading.bif_files,
     "planning": exact.planning,
+    "plans": plans.prepared_queries,
+    "overheads": plans.overheads,
     "wide": limits.planning,
     "limits": limits.time_limits,
     "sweeps": glasses.sweeps,
@@ -53,6 +56,7 @@ WITHOUT_DATA = (
     "lattices",
     "chain",
     "planning",
+    "overheads",
     "wide",
     "limits",
     "sweeps",

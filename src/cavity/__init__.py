@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from cavity import codes, examples, graphs
+    from cavity import codes, examples, graphs, kernels
     from cavity._core.errors import CavityError, ContradictionError, FormatError, Interrupted, TaskError, TooLargeError
+    from cavity.factors.block import Block
     from cavity.factors.clause import Clause
     from cavity.factors.ising import Ising
     from cavity.factors.parity import Parity
@@ -48,6 +49,7 @@ _HOMES = {
     "_core.errors": ("CavityError", "ContradictionError", "FormatError", "Interrupted", "TaskError", "TooLargeError"),
     "inference.approximations": ("JoinGraph", "MiniBuckets", "TreeReweighted"),
     "inference.exact": ("Exact",),
+    "factors.block": ("Block",),
     "factors.clause": ("Clause",),
     "factors.ising": ("Ising",),
     "factors.parity": ("Parity",),
@@ -76,10 +78,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "BP", "BestState", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
+    "BP", "BestState", "Block", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
     "FormatError", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "Parity", "PartitionFunction", "Plan",
     "Population", "Posterior", "Potts", "RowPosteriors", "Table", "TaskError", "TooLargeError", "TreeReweighted",
-    "as_model", "codes", "cut_weight", "disorder_average", "draw", "examples", "graphs", "infer", "ising",
+    "as_model", "codes", "cut_weight", "disorder_average", "draw", "examples", "graphs", "infer", "ising", "kernels",
     "most_probable", "partition_function", "population_dynamics", "potts", "prepare", "read", "read_evidence",
     "read_query", "read_result", "read_rows", "sweep", "top_states", "write", "write_evidence", "write_result",
 ]  # fmt: skip

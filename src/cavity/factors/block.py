@@ -1,51 +1,107 @@
 """What every kind of factor has in common."""
 
-import copy
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import accumulate, chain, repeat
+from operator import mul
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cavity._core.arrays import Floats, Indices, Ints, frozen
-from cavity._core.job import Job
+from cavity._core.arrays import LARGEST_LOG, Floats, Indices, Ints, frozen, real_array, require
+from cavity._core.job import Job, ranges
 from cavity._core.labelled import Axis, listed, plain_array
-from cavity.factors.mass import Mass
-
-# The kernels that a block can be dispatched to.
-TABLE, EVEN_ODD, POTTS, CLAUSE = range(4)
+from cavity.factors.family import Family
+from cavity.factors.mass import Mass, outer_sum
 
 # (m, k) scopes, with m log tables or one.
 Piece = tuple[Indices, Floats]
 # Bases (m,) or (1,), strides (m, k) or (k,), and tables (m, length) or (1, length).
 Lookup = tuple[Ints, Ints, Floats]
 
+# Tables are made from about this many states of variables at a time.
+_BATCH = 1 << 22
 
-class Block(ABC):
-    """m factors of one kind, each on k variables.
 
-    A factor takes a few distinct values, its *levels*: one per entry for a table, even and odd for a parity
-    check or an Ising term, unequal and equal for a Potts bond. `log_levels` has a row for each factor, or
-    one row that all share. The cost of a factor follows its levels and its arity, never its full table.
+class Block:
+    """m factors of one kind, each on k variables. Subclass it to add a kind.
 
-    A block made by the user holds variables as given. A model's own blocks hold their positions.
+    A kind gives its value in one of two ways. It defines `log_weights`. Or, if a factor takes only a few distinct
+    values, its *levels*, it passes `log_levels` and defines `level`. A kind with levels may also give kernels
+    (`family`) and a decomposition (`helper_states` and `links`). What it leaves out comes from its table.
+
+    Parameters
+    ----------
+    scopes : (k,) or (m, k) array of variables
+        The variables of each factor. A model's own blocks hold their positions.
+    log_levels : (levels,) or (m, levels) array, optional
+        ln ψ at each level, for all factors or for each. A zero is -inf.
+    **parameters : numbers or arrays
+        Each is one number, or has a first axis of length 1 or m. It becomes an attribute with such an axis.
+
+    Attributes
+    ----------
+    states : int or None
+        Set it in the class if every variable must have this many states.
+    shape : tuple of int
+        The number of states at each place of a scope, which the model supplies.
+
+    Examples
+    --------
+    >>> from cavity import Model
+    >>> class Ordered(Block):
+    ...     def log_weights(self, states):
+    ...         return -self.penalty * (states[..., 0] > states[..., 1])
+    >>> Model([3, 3], [Ordered([0, 1], penalty=2.0)]).log_weight([2, 1])
+    -2.0
     """
 
-    family: ClassVar[int]
+    states: ClassVar[int | None] = None
+    family: ClassVar[Family | None] = None
+    # Whether the levels are the entries of the full table.
+    dense: ClassVar[bool] = False
+    # Whether the kernels and the decomposition hold only for sums at β = 1.
+    sums_only: ClassVar[bool] = False
+    # The attributes that hold one value for the whole block.
+    constants: ClassVar[tuple[str, ...]] = ()
 
     scopes: NDArray[Any]
     shape: tuple[int, ...]
-    log_levels: Floats
     positional = False
+    # The attributes that have a row for each factor, or else all have one row that the factors share.
+    parameters: tuple[str, ...] = ("log_levels",)
+
+    def __init__(
+        self, scopes: ArrayLike | Iterable[Any], log_levels: ArrayLike | None = None, **parameters: ArrayLike
+    ) -> None:
+        scopes, kind = scope_array(scopes), type(self)
+        if log_levels is None and kind.log_weights is Block.log_weights:
+            raise TypeError(f"{kind.__name__} has no value: define log_weights, or pass log_levels and define level")
+        if log_levels is not None and kind.log_weights is not Block.log_weights and not self.sums_only:
+            raise TypeError(f"{kind.__name__} has two values: define log_weights or pass log_levels, but not both")
+        if log_levels is None and (self.family is not None or kind.links is not Block.links):
+            raise TypeError(f"{kind.__name__} has kernels or links, so it must pass log_levels and define level")
+        for name in parameters.keys() & {*dir(Block), "scopes", "shape"}:
+            raise TypeError(f"a parameter of {kind.__name__} cannot be called {name!r}, which Block uses")
+        arrays = {name: np.atleast_1d(real_array(value, name)) for name, value in parameters.items()}
+        if log_levels is not None:
+            arrays["log_levels"] = levels = np.atleast_2d(log_weight_array(log_levels, "log_levels"))
+            if levels.ndim > 2 or not levels.shape[1]:
+                raise ValueError(f"log_levels must have shape (levels,) or (m, levels), not {levels.shape}")
+        for name, array in arrays.items():
+            if len(array) not in (1, len(scopes)):
+                raise ValueError(f"{name} has shape {array.shape}, but needs a first axis of 1 or {len(scopes)}")
+        if len({len(array) for array in arrays.values()}) > 1:
+            arrays = {name: _for_each(array, len(scopes)) for name, array in arrays.items()}
+        self._define(scopes=scopes, shape=(self.states or 1,) * scopes.shape[1], parameters=tuple(arrays), **arrays)
 
     def _define(self, **fields: Any) -> None:
         self.__dict__.update({k: frozen(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()})
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("factors are immutable")
+        raise AttributeError("factors are immutable; a kind passes its parameters to Block.__init__")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._define(**state)
@@ -62,51 +118,75 @@ class Block(ABC):
 
     @property
     def shared(self) -> bool:
-        return len(self.log_levels) != len(self)
+        """Whether one row of parameters serves all the factors."""
+        return (len(self.__dict__[self.parameters[0]]) if self.parameters else 1) != len(self.scopes)
+
+    @property
+    def has_levels(self) -> bool:
+        return "log_levels" in self.parameters
+
+    @cached_property
+    def log_levels(self) -> Floats:
+        """A row for each factor, or one that all share. A kind that has no levels gives its table's entries."""
+        return frozen(self.log_tables().reshape(-1, math.prod(self.shape)))
 
     @cached_property
     def largest_level(self) -> float:
         return float(self.log_levels.max(initial=-np.inf))
 
-    def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
-        """Return this block with its variables' positions in a model."""
-        block = copy.copy(self)
-        block._define(scopes=scopes, positional=True)
-        return block
+    # The value
 
-    def in_order_of(self, states_of: Callable[[int], Axis], name: str) -> Self:
-        """This placed block, with any parameters that were given by state in the order of its variables' states."""
-        return self
-
-    @classmethod
-    def unchecked(cls, scopes: Indices, shape: tuple[int, ...], log_levels: Floats) -> Self:
-        """Make a block from parts that are already checked."""
-        block = cls.__new__(cls)
-        block._define(scopes=scopes, shape=shape, log_levels=log_levels, positional=True)
-        return block
-
-    def levels_of(self, rows: slice | Ints) -> Floats:
-        """The log levels of some factors: a row for each, or the one shared row."""
-        return self.log_levels if self.shared else self.log_levels[rows]
-
-    def take(self, rows: slice | Ints) -> Self:
-        return self.unchecked(self.scopes[rows], self.shape, self.levels_of(rows))
+    def level(self, states: NDArray[Any]) -> Ints:
+        """The (..., m) levels that (..., m, k) states of the factors' variables select."""
+        raise TypeError(f"{type(self).__name__} passes log_levels, so it must define level(states)")
 
     def log_weights(self, states: NDArray[Any]) -> Floats:
-        """ln ψ of each factor, given (..., m, k) states of its variables."""
+        """ln ψ of each factor as (..., m), given (..., m, k) states of its variables."""
         rows = 0 if self.shared else np.arange(len(self))
         return np.asarray(self.log_levels[rows, self.level(states)])
 
+    def checked_level(self, states: NDArray[Any]) -> Ints:
+        levels, name = np.asarray(self.level(states)), f"{type(self).__name__}.level(states)"
+        self._require_shape(levels, states, name)
+        if levels.dtype.kind not in "iu":
+            raise TypeError(f"{name} must be integers, not {levels.dtype.name} values")
+        count = self.log_levels.shape[1]
+        require(levels, (levels >= 0) & (levels < count), name, f"log_levels has levels 0 to {count - 1}")
+        return levels
+
     def log_tables(self) -> Floats:
         """The same factors as full tables: (m, *shape), or (1, *shape) if they share one."""
+        states, count = self._all_states(), 1 if self.shared else len(self)
+        if self.parameters == ("log_levels",):
+            return np.asarray(self.log_levels[:, self.checked_level(states)[:, 0]]).reshape(count, *self.shape)
+        tables, name = np.zeros((count, len(states))), f"{type(self).__name__}.log_weights(states)"
+        for start, stop in ranges(min(count, len(self)), _BATCH // max(states.size, 1)):
+            some = self.take(slice(start, stop))
+            each = np.broadcast_to(states, (len(states), len(some), self.arity))
+            if self.has_levels:
+                logs = some.log_levels[np.arange(len(some)), some.checked_level(each)]
+            else:
+                self._require_shape(logs := log_weight_array(some.log_weights(each), name), each, name)
+            tables[start:stop] = logs.T
+        return tables.reshape(count, *self.shape)
+
+    def _all_states(self) -> Indices:
+        """Every state of one factor, as (entries, 1, k)."""
         self._reserve_tables()
-        states = np.moveaxis(np.indices(self.shape, dtype=np.int32), 0, -1)
-        return np.asarray(self.log_levels[:, self.level(states)])
+        return np.indices(self.shape, dtype=np.int32).reshape(self.arity, 1, math.prod(self.shape)).T
+
+    @staticmethod
+    def _require_shape(answer: NDArray[Any], states: NDArray[Any], name: str) -> None:
+        if answer.shape != states.shape[:-1]:
+            raise ValueError(
+                f"{name} has shape {answer.shape}, but states of shape {states.shape} need {states.shape[:-1]}: "
+                "the last axis runs over a factor's variables, and the one before over the factors"
+            )
 
     @property
     def table_bytes(self) -> int:
         """What `log_tables` takes."""
-        return math.prod(self.shape) * (8 * len(self.log_levels) + 4 * self.arity + 16)
+        return math.prod(self.shape) * (8 * (1 if self.shared else len(self)) + 4 * self.arity + 16)
 
     def reserve_beliefs(self, job: Job) -> None:
         """Refuse to find these factors' beliefs if that would take more than a job's memory."""
@@ -114,26 +194,123 @@ class Block(ABC):
         job.reserve(size, f"finding the beliefs of {self!r}", "ask for joint() of fewer variables")
 
     def _reserve_tables(self) -> None:
-        Job().reserve(self.table_bytes, f"expanding {self!r} into tables", "keep the factors in their own form")
+        advice = "this needs the full table, so use narrower factors or a question that keeps their structure"
+        Job().reserve(self.table_bytes, f"expanding {self!r} into tables", advice)
 
-    @abstractmethod
-    def level(self, states: NDArray[Any]) -> Ints:
-        """The level that (..., k) states select. This defines the kind."""
+    # Moving, cutting and joining, which keep every parameter
 
-    @abstractmethod
+    @classmethod
+    def unchecked(cls, scopes: Indices, shape: tuple[int, ...], log_levels: Floats) -> Self:
+        """Make a block from parts that are already checked, for a kind that has no other parameters."""
+        block = cls.__new__(cls)
+        block._define(scopes=scopes, shape=shape, log_levels=log_levels, positional=True)
+        return block
+
+    def on(self, scopes: Indices, **changes: Any) -> Self:
+        """The same factors on other variables, which are given by position."""
+        block, own = type(self).__new__(type(self)), self.__dict__
+        block.__dict__.update({name: own[name] for name in (*self.parameters, *self.constants, "shape")})
+        block._define(scopes=scopes, positional=True, parameters=self.parameters, **changes)
+        return block
+
+    def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
+        """Return this block with its variables' positions in a model, and their numbers of states."""
+        if self.states is not None or not len(scopes):
+            return self.on(scopes)
+        return self.on(scopes, shape=tuple(cardinalities[scopes[0]].tolist()))
+
+    def in_order_of(self, states_of: Callable[[int], Axis], name: str) -> Self:
+        """This placed block, with any parameters that were given by state in the order of its variables' states."""
+        return self
+
+    def take(self, rows: slice | Ints) -> Self:
+        own = {} if self.shared else {name: self.__dict__[name][rows] for name in self.parameters}
+        return self.on(self.scopes[rows], **own)
+
+    @property
+    def form(self) -> Hashable:
+        """Blocks of one form differ only in their scopes and the values of their parameters."""
+        sizes = [(name, self.__dict__[name].shape[1:]) for name in self.parameters]
+        return type(self), self.shape, *sizes, *(self.__dict__[name] for name in self.constants)
+
+    def joined(self, others: Sequence["Block"]) -> Self:
+        """These factors, followed by those of other blocks of the same form."""
+        blocks: list[Block] = [self, *others]
+        arrays = {n: np.concatenate([_for_each(b.__dict__[n], len(b)) for b in blocks]) for n in self.parameters}
+        return self.on(np.concatenate([block.scopes for block in blocks]), **arrays)
+
+    # What a kind with levels may do better than its table
+
     def level_masses(self, log_cavities: list[Floats]) -> Mass:
         """For each level and factor, the states at that level under independent (q, m) log weights."""
+        self.reserve_beliefs(Job())
+        states, logs = self._all_states(), outer_sum(log_cavities)
+        levels = self.checked_level(np.broadcast_to(states, (len(states), len(self), self.arity)))
+        each = (np.where(levels == level, logs, -np.inf) for level in range(self.log_levels.shape[1]))
+        return Mass.join(*(Mass.of_single_states(own).total()[None] for own in each))
 
-    @abstractmethod
     def lookup(self) -> Lookup:
         """The same factors as ln ψ = table[base + Σ strides × states], with a table as short as the kind allows."""
+        tables = self.log_tables().reshape(-1, math.prod(self.shape))
+        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(self.arity)]
+        return np.zeros(1, dtype=np.int64), np.array(strides, dtype=np.int64), tables
 
-    def links(self, carries: Indices) -> list[Piece] | None:
-        """The same factors as chains of small tables, or None if the kind has no such form.
-
-        `carries` is (m, k - 2) new bits. They are functions of the factor's own variables, so they add no state.
-        """
+    @property
+    def helper_states(self) -> tuple[int, ...] | None:
+        """The number of states of each helper variable that one factor's `links` need. None if there are no links."""
         return None
+
+    def links(self, helpers: Indices) -> list[Piece]:
+        """The same factors as products of small tables, on their own variables and (m, h) new ones.
+
+        Each piece is an array of scopes, with a log table for each or one for all along a first axis. The helpers
+        must be functions of a factor's own variables, so that they add no state.
+        """
+        raise TypeError(f"{type(self).__name__} has helper_states, so it must define links(helpers)")
+
+    @property
+    def prunes(self) -> bool:
+        """Whether a factor may rule out states while most of its variables are still free."""
+        return bool(self.log_levels.min(initial=0.0) == -np.inf)
+
+    # What the kernels need
+
+    @property
+    def settings(self) -> tuple[int, ...]:
+        """Whole numbers for the kernels, at most k, which find number j in `slots[first + j].setting`."""
+        return ()
+
+    @property
+    def work_size(self) -> int:
+        """The entries of `work` that the message kernels use."""
+        return 0
+
+    @property
+    def extra_cost(self) -> int:
+        """About how many products the messages take, beyond a few for each state and each level."""
+        return self.work_size
+
+    @property
+    def draw_sizes(self) -> tuple[int, int]:
+        """How many random numbers the draw kernel takes for each sample, and the entries of `work` that it uses."""
+        return self.arity, 2 * sum(self.shape) + self.work_size
+
+    def slots(self) -> list[tuple[int, ...]]:
+        """Describe each place in the scope, as in `family.SLOT`."""
+        rows = list(accumulate(self.shape[:-1], mul, initial=1)) if self.dense else [0] * self.arity
+        starts, work_starts = accumulate(self.shape, initial=0), accumulate(rows, initial=0)
+        return list(zip(self.shape, starts, rows, work_starts, chain(self.settings, repeat(0)), strict=False))
+
+
+def _for_each(array: NDArray[Any], count: int) -> NDArray[Any]:
+    return array if len(array) == count else np.repeat(array, count, axis=0)
+
+
+def log_weight_array(value: ArrayLike, name: str) -> Floats:
+    logs = real_array(value, name)
+    rule = f"a log weight must be within ±{LARGEST_LOG:g}, or -inf for a zero"
+    require(logs, (np.abs(logs) <= LARGEST_LOG) | (logs == -np.inf), name, rule)
+    return logs
 
 
 def scope_array(scopes: ArrayLike | Iterable[Any], name: str = "scopes") -> NDArray[Any]:

@@ -1,51 +1,24 @@
 """Factors on bits that depend only on their sum modulo 2: Ising terms and parity checks."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices, Ints, Records
 from cavity._core.jit import as_index, inline
 from cavity._simd.lanes import Strip, lane, one, zero
 from cavity._simd.rings import Ring
-from cavity.factors.block import EVEN_ODD, Block, Lookup, Piece
+from cavity.factors.block import Block, Lookup, Piece
+from cavity.factors.family import Family
 from cavity.factors.mass import Mass
 
 
-class EvenOdd(Block):
-    """Level 0 where an even number of the variables are in state 1, and level 1 otherwise."""
-
-    family = EVEN_ODD
-
-    def level(self, states: NDArray[Any]) -> Ints:
-        return np.asarray(states.sum(axis=-1, dtype=np.int64) % 2)
-
-    def lookup(self) -> Lookup:
-        by_count = self.log_levels[:, np.arange(self.arity + 1) % 2]
-        return np.zeros(1, dtype=np.int64), np.ones(self.arity, dtype=np.int64), by_count
-
-    def level_masses(self, log_cavities: list[Floats]) -> Mass:
-        # Axis 0 runs over sets of bits, which are merged in pairs; axis 1 is a set's parity.
-        sets = Mass.of_single_states(np.stack(log_cavities))
-        while len(sets) > 1:
-            half = len(sets) // 2
-            left, right = sets[:half], sets[half : 2 * half]
-            sets = Mass.join(left[:, :1] * right + left[:, 1:] * right[:, ::-1], sets[2 * half :])
-        return sets[0]
-
-    def links(self, carries: Indices) -> list[Piece]:
-        # Each carry is the parity so far.
-        so_far = np.concatenate([self.scopes[:, :1], carries], axis=1)
-        steps = np.stack([so_far[:, :-1], self.scopes[:, 1:-1], carries], axis=-1).reshape(-1, 3)
-        return [
-            (steps, np.where(np.indices((1, 2, 2, 2)).sum(axis=0) % 2, -np.inf, 0.0)),
-            (np.stack([so_far[:, -1], self.scopes[:, -1]], axis=1), self.log_levels[:, [[0, 1], [1, 0]]]),
-        ]
-
-
 @inline
-def even_odd_messages(ring: Ring, arity: int, weights: Strip, cavity: Strip, out: Strip) -> None:
+def even_odd_messages(
+    ring: Ring, slots: Records, first: int, arity: int, weights: Strip, cavity: Strip, out: Strip, work: Strip
+) -> None:
     """Send every message in O(k), from the parity of the bits before each one and of those after it.
 
     The usual product of tanh is shorter, but it rounds every strong message to certainty.
@@ -62,7 +35,17 @@ def even_odd_messages(ring: Ring, arity: int, weights: Strip, cavity: Strip, out
 
 @inline
 def even_odd_draw(
-    scope: Indices, parent: int, weights: Strip, cavity: Strip, work: Strip, uniforms: Strip, states: Indices
+    ring: Ring,
+    slots: Records,
+    first: int,
+    scope: Indices,
+    parent: int,
+    weights: Strip,
+    cavity: Strip,
+    out: Strip,
+    work: Strip,
+    uniforms: Strip,
+    states: Indices,
 ) -> None:
     """Draw the other bits one by one, each given the parity so far."""
     # work[4j + 2p] is the weight of bit j = 0 after parity p, and the next entry that of either value.
@@ -82,3 +65,47 @@ def even_odd_draw(
                 bit = as_index(lane(totals[0], 0) < lane(totals[1] * uniforms[j * count + sample], 0))
                 states[scope[j], sample] = bit
                 parity ^= bit
+
+
+class EvenOdd(Block):
+    """Level 0 where an even number of the variables are in state 1, and level 1 otherwise."""
+
+    states = 2
+    family = Family(even_odd_messages, draw=even_odd_draw)
+
+    @property
+    def form(self) -> Hashable:
+        return EvenOdd, self.shape
+
+    @property
+    def prunes(self) -> bool:
+        return False
+
+    def level(self, states: NDArray[Any]) -> Ints:
+        return np.asarray(states.sum(axis=-1, dtype=np.int64) % 2)
+
+    def lookup(self) -> Lookup:
+        by_count = self.log_levels[:, np.arange(self.arity + 1) % 2]
+        return np.zeros(1, dtype=np.int64), np.ones(self.arity, dtype=np.int64), by_count
+
+    def level_masses(self, log_cavities: list[Floats]) -> Mass:
+        # Axis 0 runs over sets of bits, which are merged in pairs; axis 1 is a set's parity.
+        sets = Mass.of_single_states(np.stack(log_cavities))
+        while len(sets) > 1:
+            half = len(sets) // 2
+            left, right = sets[:half], sets[half : 2 * half]
+            sets = Mass.join(left[:, :1] * right + left[:, 1:] * right[:, ::-1], sets[2 * half :])
+        return sets[0]
+
+    @property
+    def helper_states(self) -> tuple[int, ...]:
+        return (2,) * (self.arity - 2)
+
+    def links(self, helpers: Indices) -> list[Piece]:
+        # Each helper is the parity so far.
+        so_far = np.concatenate([self.scopes[:, :1], helpers], axis=1)
+        steps = np.stack([so_far[:, :-1], self.scopes[:, 1:-1], helpers], axis=-1).reshape(-1, 3)
+        return [
+            (steps, np.where(np.indices((1, 2, 2, 2)).sum(axis=0) % 2, -np.inf, 0.0)),
+            (np.stack([so_far[:, -1], self.scopes[:, -1]], axis=1), self.log_levels[:, [[0, 1], [1, 0]]]),
+        ]

@@ -57,3 +57,11 @@ def normalised_logs(log_weights: Floats) -> tuple[Floats, Floats]:
 def expectation(probabilities: Floats, values: Floats) -> Floats:
     """Σ p v along the first axis, with 0 × inf = 0."""
     return np.asarray((probabilities * np.where(probabilities > 0, values, 0.0)).sum(axis=0))
+
+
+def outer_sum(log_cavities: list[Floats]) -> Floats:
+    """The log weight of every joint state of independent (q, m) arrays, as (Π q, m)."""
+    joint = log_cavities[0]
+    for cavity in log_cavities[1:]:
+        joint = (joint[:, None] + cavity).reshape(-1, cavity.shape[1])
+    return joint

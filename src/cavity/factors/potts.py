@@ -6,87 +6,49 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cavity._core.arrays import Floats, Indices, Ints, finite_array
+from cavity._core.arrays import Floats, Indices, Ints, Records
 from cavity._core.jit import inline
 from cavity._simd.lanes import Strip, zero
 from cavity._simd.rings import Ring
-from cavity.factors.block import POTTS, Block, Lookup, one_or_each, scope_array
+from cavity.factors.block import Block, Lookup, log_weight_array, one_or_each, scope_array
 from cavity.factors.draw import pick
+from cavity.factors.family import Family
 from cavity.factors.mass import Mass
 
 
-class Potts(Block):
-    """Bonds ψ = exp(J [x_i = x_j]) between variables that all have the same number of states.
-
-    >>> Potts([[0, 1], [1, 2]], 0.5).couplings
-    array([0.5, 0.5])
-    """
-
-    family = POTTS
-
-    def __init__(self, scopes: ArrayLike | Iterable[Any], couplings: ArrayLike) -> None:
-        scopes = scope_array(scopes)
-        if scopes.shape[1] != 2:
-            raise ValueError(f"scopes must be pairs for Potts bonds, not rows of {scopes.shape[1]} variables")
-        strengths = one_or_each(finite_array(couplings, "couplings"), len(scopes), "couplings")
-        # The model supplies the number of states.
-        self._define(scopes=scopes, shape=(1, 1), log_levels=np.stack([np.zeros_like(strengths), strengths], 1))
-
-    @property
-    def couplings(self) -> Floats:
-        return np.broadcast_to(self.log_levels[:, 1], len(self))
-
-    def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
-        q = int(cardinalities[scopes[0, 0]]) if len(scopes) else 1
-        return self.unchecked(scopes, (q, q), self.log_levels)
-
-    def level(self, states: NDArray[Any]) -> Ints:
-        return np.asarray(states[..., 0] == states[..., 1], dtype=np.int64)
-
-    def lookup(self) -> Lookup:
-        q = self.shape[0]
-        return np.array([q - 1]), np.array([1, -1]), self.log_levels[:, (np.arange(1 - q, q) == 0).astype(np.int64)]
-
-    def level_masses(self, log_cavities: list[Floats]) -> Mass:
-        first, second = map(Mass.of_single_states, log_cavities)
-        equal = (first * second).total()
-        # Axis 0 runs over sets of states, merged in pairs; `unequal` has both variables in the set.
-        unequal = Mass.of_single_states(np.full_like(log_cavities[0], -np.inf))
-        while len(unequal) > 1:
-            half = len(unequal) // 2
-            a, b, odd_one = slice(half), slice(half, 2 * half), slice(2 * half, None)
-            across = first[a] * second[b] + first[b] * second[a]
-            unequal = Mass.join(unequal[a] + unequal[b] + across, unequal[odd_one])
-            first, second = (Mass.join(side[a] + side[b], side[odd_one]) for side in (first, second))
-        return Mass.join(unequal, equal[None])
-
-
 @inline
-def potts_message(ring: Ring, q: int, weights: Strip, incoming: Strip, out: Strip) -> None:
-    """Send one message in O(q). Taking x's own weight from the total would cancel where x dominates."""
-    others = zero(ring)
-    for x in range(q):
-        out[x] = others
-        others += incoming[x]
-    others = zero(ring)
-    for x in range(q - 1, -1, -1):
-        out[x] = weights[0] * (out[x] + others) + weights[1] * incoming[x]
-        others += incoming[x]
+def potts_messages(
+    ring: Ring, slots: Records, first: int, arity: int, weights: Strip, cavity: Strip, out: Strip, work: Strip
+) -> None:
+    """Send each message in O(q). Taking x's own weight from the total would cancel where x dominates."""
+    q = slots[first].states
+    for side in range(2):
+        incoming, message, others = cavity + (1 - side) * q, out + side * q, zero(ring)
+        for x in range(q):
+            message[x] = others
+            others += incoming[x]
+        others = zero(ring)
+        for x in range(q - 1, -1, -1):
+            message[x] = weights[0] * (message[x] + others) + weights[1] * incoming[x]
+            others += incoming[x]
 
 
 @inline
 def potts_draw(
     ring: Ring,
-    q: int,
+    slots: Records,
+    first: int,
     scope: Indices,
     parent: int,
     weights: Strip,
     cavity: Strip,
+    out: Strip,
     work: Strip,
     uniforms: Strip,
     states: Indices,
 ) -> None:
     """Draw whether the child's state is below, at or above the parent's, and then which one it is."""
+    q = slots[first].states
     child = cavity + (1 - parent) * q
     # below[n] totals the first n states, and above[n] the last n.
     below, above, sides = work, work + (q + 1), work + (2 * q + 2)
@@ -107,3 +69,55 @@ def potts_draw(
         elif side == 2:
             x = q - 1 - pick(above + 1, q - 1 - x, uniforms[count + sample])
         states[scope[1 - parent], sample] = x
+
+
+class Potts(Block):
+    """Bonds ψ = exp(J [x_i = x_j]) between variables that all have the same number of states.
+
+    A coupling of -inf says that the two must differ.
+
+    >>> Potts([[0, 1], [1, 2]], 0.5).couplings
+    array([0.5, 0.5])
+    """
+
+    family = Family(potts_messages, draw=potts_draw)
+
+    def __init__(self, scopes: ArrayLike | Iterable[Any], couplings: ArrayLike) -> None:
+        scopes = scope_array(scopes)
+        if scopes.shape[1] != 2:
+            raise ValueError(f"scopes must be pairs for Potts bonds, not rows of {scopes.shape[1]} variables")
+        strengths = one_or_each(log_weight_array(couplings, "couplings"), len(scopes), "couplings")
+        # The model supplies the number of states.
+        self._define(scopes=scopes, shape=(1, 1), log_levels=np.stack([np.zeros_like(strengths), strengths], 1))
+
+    @property
+    def couplings(self) -> Floats:
+        return np.broadcast_to(self.log_levels[:, 1], len(self))
+
+    def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
+        q = int(cardinalities[scopes[0, 0]]) if len(scopes) else 1
+        return self.unchecked(scopes, (q, q), self.log_levels)
+
+    @property
+    def draw_sizes(self) -> tuple[int, int]:
+        return 2, 2 * self.shape[0] + 5
+
+    def level(self, states: NDArray[Any]) -> Ints:
+        return np.asarray(states[..., 0] == states[..., 1], dtype=np.int64)
+
+    def lookup(self) -> Lookup:
+        q = self.shape[0]
+        return np.array([q - 1]), np.array([1, -1]), self.log_levels[:, (np.arange(1 - q, q) == 0).astype(np.int64)]
+
+    def level_masses(self, log_cavities: list[Floats]) -> Mass:
+        first, second = map(Mass.of_single_states, log_cavities)
+        equal = (first * second).total()
+        # Axis 0 runs over sets of states, merged in pairs; `unequal` has both variables in the set.
+        unequal = Mass.of_single_states(np.full_like(log_cavities[0], -np.inf))
+        while len(unequal) > 1:
+            half = len(unequal) // 2
+            a, b, odd_one = slice(half), slice(half, 2 * half), slice(2 * half, None)
+            across = first[a] * second[b] + first[b] * second[a]
+            unequal = Mass.join(unequal[a] + unequal[b] + across, unequal[odd_one])
+            first, second = (Mass.join(side[a] + side[b], side[odd_one]) for side in (first, second))
+        return Mass.join(unequal, equal[None])

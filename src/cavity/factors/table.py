@@ -1,5 +1,6 @@
 """Factors given as full tables."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -8,158 +9,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cavity._core.arrays import (
-    LARGEST_LOG,
     Floats,
     Indices,
     Ints,
     Records,
     frozen,
     log_of,
-    real_array,
-    require,
     weight_array,
 )
 from cavity._core.jit import inline
 from cavity._core.labelled import Axis, Labelled, Labels, axis_of, labelled
 from cavity._simd.lanes import Strip, is_binary, zero
 from cavity._simd.rings import Ring
-from cavity.factors.block import TABLE, Block, Lookup, scope_array
+from cavity.factors.block import Block, log_weight_array, scope_array
 from cavity.factors.draw import pick
-from cavity.factors.mass import Mass
+from cavity.factors.family import Family
+from cavity.factors.mass import Mass, outer_sum
 
 # NumPy allows 64 axes, and batches of tables need a few of their own.
 MOST_AXES = 60
-
-
-class Table(Block):
-    """Factors given by their weights, with one axis for each variable of the scope, in the scope's order.
-
-    `scopes` is one scope or an (m, k) array of them. Give either `values` or `log_values`: m tables, or one
-    that all share. A zero (a log value of -inf) is a hard constraint. The labels of a dict, a Series or a DataFrame
-    name the variables' states.
-
-    >>> Table(["rain", "grass"], [[0.9, 0.1], [0.2, 0.8]]).shape
-    (2, 2)
-    >>> len(Table([[0, 1], [1, 2]], log_values=np.eye(3)))
-    2
-    """
-
-    family = TABLE
-    given_values: Floats | None = None
-    # By axis of a table, the states as the user listed them, until a model has put them in its own order.
-    state_labels: tuple[Labels | None, ...] = ()
-
-    def __init__(
-        self,
-        scopes: ArrayLike | Iterable[Any],
-        values: ArrayLike | None = None,
-        *,
-        log_values: ArrayLike | None = None,
-    ) -> None:
-        scopes = scope_array(scopes)
-        if (values is None) == (log_values is None):
-            raise TypeError("give a Table either values or log_values")
-        name = "log_values" if values is None else "values"
-        given = labelled(log_values if values is None else values, name)
-        if given.labels:
-            given = _by_scope(given, scopes, name)
-            self._define(state_labels=given.labels[given.values.ndim - scopes.shape[1] :])
-        if values is not None:
-            weights = weight_array(given.values, name)
-            logs = np.asarray(log_of(weights))
-            self._define(given_values=weights)
-        else:
-            logs = real_array(given.values, name)
-            rule = f"a log weight must be within ±{LARGEST_LOG:g}, or -inf for a zero"
-            require(logs, (np.abs(logs) <= LARGEST_LOG) | (logs == -np.inf), name, rule)
-
-        count, arity = scopes.shape
-        if arity > MOST_AXES:
-            raise ValueError(f"scopes has {arity} variables in a row, but a table can have {MOST_AXES}")
-        stacked = logs.ndim == arity + 1 and len(logs) in (1, count)
-        if not (stacked or logs.ndim == arity):
-            raise ValueError(
-                f"{name} has shape {logs.shape}, but {count} scope(s) of {arity} variable(s) need one table "
-                f"with {arity} axes, or {count} such tables along a first axis"
-            )
-        shape = logs.shape[stacked:]
-        levels = logs.reshape(len(logs) if stacked else 1, math.prod(shape))
-        self._define(scopes=scopes, shape=shape, log_levels=levels)
-
-    @property
-    def log_values(self) -> Floats:
-        """The log tables: (m, *shape), or (1, *shape) if the factors share one."""
-        return self.log_levels.reshape(len(self.log_levels), *self.shape)
-
-    @property
-    def values(self) -> Floats:
-        """The tables, shaped like `log_values`. Weights that were given come back unrounded."""
-        if self.given_values is not None:
-            return self.given_values.reshape(self.log_values.shape)
-        with np.errstate(over="ignore", under="ignore"):
-            return frozen(np.exp(self.log_values))
-
-    def in_order_of(self, states_of: Callable[[int], Axis], name: str) -> Self:
-        if not any(self.state_labels):
-            return self
-        count = len(self)
-
-        def ordered(tables: Floats) -> Floats:
-            each = np.broadcast_to(tables, (count, *self.shape))
-            orders = [tuple(states_of(i) for i in scope) for scope in self.scopes.tolist()]
-            if self.shared and all(a.names == b.names for axes in orders for a, b in zip(axes, orders[0], strict=True)):
-                each, orders = tables, orders[:1]
-            found = [Labelled(one, self.state_labels).along(axes, name) for one, axes in zip(each, orders, strict=True)]
-            return np.array(found).reshape(len(found), math.prod(self.shape))
-
-        block = self.unchecked(self.scopes, self.shape, ordered(self.log_values))
-        block._define(given_values=None if self.given_values is None else ordered(self.values))
-        return block
-
-    @property
-    def table_bytes(self) -> int:
-        return 0
-
-    def log_tables(self) -> Floats:
-        return self.log_values
-
-    def level(self, states: NDArray[Any]) -> Ints:
-        return np.asarray(states @ self.lookup()[1])
-
-    def lookup(self) -> Lookup:
-        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(self.arity)]
-        return np.zeros(1, dtype=np.int64), np.array(strides, dtype=np.int64), self.log_levels
-
-    def level_masses(self, log_cavities: list[Floats]) -> Mass:
-        return Mass.of_single_states(outer_sum(log_cavities))
-
-
-def _by_scope(given: Labelled, scopes: NDArray[Any], name: str) -> Labelled:
-    """Put the tables in the order of the scopes, and axes that are titled with variables in the order of a scope."""
-    first = given.labels[0]
-    by_tuple = first and all(isinstance(label, tuple) and len(label) == scopes.shape[1] for label in first.each)
-    if given.values.ndim == 1 < scopes.shape[1] and by_tuple:
-        given = given.unstacked(name)
-    values, labels = given.values, [*given.labels, *[None] * (given.values.ndim - len(given.labels))]
-    if values.ndim == scopes.shape[1] + 1:
-        by_variable = scopes.shape[1] == 1 and labels[0] is not None and not labels[0].default
-        axis = axis_of(scopes[:, 0].tolist(), "variable", "scopes") if by_variable else None
-        return Labelled(Labelled(values, (labels[0],)).along([axis], name), (None, *labels[1:]))
-    scope, titles = scopes[:1].ravel().tolist(), [None if own is None else own.title for own in labels]
-    claims = {scope.index(title): axis for axis, title in enumerate(titles) if title in scope}
-    if values.ndim != len(scope) or len(claims) < sum(title in scope for title in titles):
-        return Labelled(values, tuple(labels))
-    rest = (axis for axis in range(values.ndim) if axis not in claims.values())
-    order = [claims[place] if place in claims else next(rest) for place in range(values.ndim)]
-    return Labelled(values.transpose(order), tuple(labels[axis] for axis in order))
-
-
-def outer_sum(log_cavities: list[Floats]) -> Floats:
-    """The log weight of every joint state of independent (q, m) arrays, as (Π q, m)."""
-    joint = log_cavities[0]
-    for cavity in log_cavities[1:]:
-        joint = (joint[:, None] + cavity).reshape(-1, cavity.shape[1])
-    return joint
 
 
 @inline
@@ -215,16 +83,18 @@ def table_messages(
 def table_draw(
     ring: Ring,
     slots: Records,
+    first: int,
     scope: Indices,
     parent: int,
     weights: Strip,
     cavity: Strip,
+    out: Strip,
     work: Strip,
     uniforms: Strip,
     states: Indices,
 ) -> None:
     """Draw the other variables of a table for each state in row `scope[parent]` of `states`."""
-    last = len(scope) - 1
+    slots, last = slots[first:], len(scope) - 1
     size = slots[last].rows * slots[last].states
     others = size // slots[parent].states
     inner = others // slots[parent].rows
@@ -248,3 +118,130 @@ def table_draw(
                 states[scope[j], sample] = digits % slots[j].states
                 digits //= slots[j].states
         states[scope[final], sample] = digits
+
+
+class Table(Block):
+    """Factors given by their weights, with one axis for each variable of the scope, in the scope's order.
+
+    `scopes` is one scope or an (m, k) array of them. Give either `values` or `log_values`: m tables, or one
+    that all share. A zero (a log value of -inf) is a hard constraint. The labels of a dict, a Series or a DataFrame
+    name the variables' states.
+
+    >>> Table(["rain", "grass"], [[0.9, 0.1], [0.2, 0.8]]).shape
+    (2, 2)
+    >>> len(Table([[0, 1], [1, 2]], log_values=np.eye(3)))
+    2
+    """
+
+    family = Family(table_messages, draw=table_draw)
+    dense = True
+    given_values: Floats | None = None
+    # By axis of a table, the states as the user listed them, until a model has put them in its own order.
+    state_labels: tuple[Labels | None, ...] = ()
+
+    def __init__(
+        self,
+        scopes: ArrayLike | Iterable[Any],
+        values: ArrayLike | None = None,
+        *,
+        log_values: ArrayLike | None = None,
+    ) -> None:
+        scopes = scope_array(scopes)
+        if (values is None) == (log_values is None):
+            raise TypeError("give a Table either values or log_values")
+        name = "log_values" if values is None else "values"
+        given = labelled(log_values if values is None else values, name)
+        if given.labels:
+            given = _by_scope(given, scopes, name)
+            self._define(state_labels=given.labels[given.values.ndim - scopes.shape[1] :])
+        if values is not None:
+            weights = weight_array(given.values, name)
+            logs = np.asarray(log_of(weights))
+            self._define(given_values=weights)
+        else:
+            logs = log_weight_array(given.values, name)
+
+        count, arity = scopes.shape
+        if arity > MOST_AXES:
+            raise ValueError(f"scopes has {arity} variables in a row, but a table can have {MOST_AXES}")
+        stacked = logs.ndim == arity + 1 and len(logs) in (1, count)
+        if not (stacked or logs.ndim == arity):
+            raise ValueError(
+                f"{name} has shape {logs.shape}, but {count} scope(s) of {arity} variable(s) need one table "
+                f"with {arity} axes, or {count} such tables along a first axis"
+            )
+        shape = logs.shape[stacked:]
+        levels = logs.reshape(len(logs) if stacked else 1, math.prod(shape))
+        self._define(scopes=scopes, shape=shape, log_levels=levels)
+
+    @property
+    def log_values(self) -> Floats:
+        """The log tables: (m, *shape), or (1, *shape) if the factors share one."""
+        return self.log_levels.reshape(len(self.log_levels), *self.shape)
+
+    @property
+    def values(self) -> Floats:
+        """The tables, shaped like `log_values`. Weights that were given come back unrounded."""
+        if self.given_values is not None:
+            return self.given_values.reshape(self.log_values.shape)
+        with np.errstate(over="ignore", under="ignore"):
+            return frozen(np.exp(self.log_values))
+
+    def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
+        block = copy.copy(self)
+        block._define(scopes=scopes, positional=True)
+        return block
+
+    def in_order_of(self, states_of: Callable[[int], Axis], name: str) -> Self:
+        if not any(self.state_labels):
+            return self
+        count = len(self)
+
+        def ordered(tables: Floats) -> Floats:
+            each = np.broadcast_to(tables, (count, *self.shape))
+            orders = [tuple(states_of(i) for i in scope) for scope in self.scopes.tolist()]
+            if self.shared and all(a.names == b.names for axes in orders for a, b in zip(axes, orders[0], strict=True)):
+                each, orders = tables, orders[:1]
+            found = [Labelled(one, self.state_labels).along(axes, name) for one, axes in zip(each, orders, strict=True)]
+            return np.array(found).reshape(len(found), math.prod(self.shape))
+
+        block = self.unchecked(self.scopes, self.shape, ordered(self.log_values))
+        block._define(given_values=None if self.given_values is None else ordered(self.values))
+        return block
+
+    @property
+    def table_bytes(self) -> int:
+        return 0
+
+    def log_tables(self) -> Floats:
+        return self.log_values
+
+    def level(self, states: NDArray[Any]) -> Ints:
+        return np.asarray(states @ self.lookup()[1])
+
+    def level_masses(self, log_cavities: list[Floats]) -> Mass:
+        return Mass.of_single_states(outer_sum(log_cavities))
+
+    @property
+    def draw_sizes(self) -> tuple[int, int]:
+        return 1, math.prod(self.shape)
+
+
+def _by_scope(given: Labelled, scopes: NDArray[Any], name: str) -> Labelled:
+    """Put the tables in the order of the scopes, and axes that are titled with variables in the order of a scope."""
+    first = given.labels[0]
+    by_tuple = first and all(isinstance(label, tuple) and len(label) == scopes.shape[1] for label in first.each)
+    if given.values.ndim == 1 < scopes.shape[1] and by_tuple:
+        given = given.unstacked(name)
+    values, labels = given.values, [*given.labels, *[None] * (given.values.ndim - len(given.labels))]
+    if values.ndim == scopes.shape[1] + 1:
+        by_variable = scopes.shape[1] == 1 and labels[0] is not None and not labels[0].default
+        axis = axis_of(scopes[:, 0].tolist(), "variable", "scopes") if by_variable else None
+        return Labelled(Labelled(values, (labels[0],)).along([axis], name), (None, *labels[1:]))
+    scope, titles = scopes[:1].ravel().tolist(), [None if own is None else own.title for own in labels]
+    claims = {scope.index(title): axis for axis, title in enumerate(titles) if title in scope}
+    if values.ndim != len(scope) or len(claims) < sum(title in scope for title in titles):
+        return Labelled(values, tuple(labels))
+    rest = (axis for axis in range(values.ndim) if axis not in claims.values())
+    order = [claims[place] if place in claims else next(rest) for place in range(values.ndim)]
+    return Labelled(values.transpose(order), tuple(labels[axis] for axis in order))

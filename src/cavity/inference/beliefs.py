@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from cavity._core.arrays import Floats, Ints
-from cavity._core.job import ranges
+from cavity._core.job import Job, ranges
 from cavity._simd.rings import Ring
 from cavity.factors.block import Block
-from cavity.factors.mass import Mass, expectation, normalised_logs
-from cavity.factors.table import outer_sum
+from cavity.factors.mass import Mass, expectation, normalised_logs, outer_sum
+from cavity.factors.registry import as_table
 from cavity.inference.weights import temper
 from cavity.structure.graph import FactorGraph
 from cavity.structure.layout import Layout
@@ -78,8 +78,12 @@ class Beliefs:
         """U = -Σ_a ⟨ln ψ_a⟩ and H = Σ_a H(μ_a) + Σ_i (1 - d_i) H(μ_i), both exact on a forest."""
         energies, entropies = [], []
         for number, group in enumerate(self.graph.groups):
-            for start, stop in ranges(len(group), _BATCH // (sum(group.shape) + group.log_levels.shape[1])):
+            size = math.prod(group.shape) if group.sums_only else group.log_levels.shape[1]
+            for start, stop in ranges(len(group), _BATCH // (sum(group.shape) + size)):
                 block = group.take(slice(start, stop))
+                if group.sums_only:
+                    block.reserve_beliefs(Job())
+                    block = as_table(block)
                 cavities = self.log_cavities(block, self.log_messages(number, np.arange(start, stop)))
                 levels = block.level_masses(cavities)
                 log_shares = normalised_logs(levels.log_weight + self._tempered(block.log_levels))[1]

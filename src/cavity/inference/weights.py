@@ -10,7 +10,7 @@ from cavity._core.errors import Impossible
 from cavity._core.jit import inline, kernel
 from cavity.factors.block import Block
 from cavity.models.conditions import Conditions
-from cavity.structure.graph import FactorGraph, flat_scopes
+from cavity.structure.graph import FactorGraph, flat_scopes, too_wide
 from cavity.structure.layout import Layout
 
 
@@ -28,6 +28,8 @@ class Tempered:
 
 def log_prior(graph: FactorGraph, conditions: Conditions) -> Tempered:
     """Combine each variable's own factors, likelihoods and evidence. An impossible variable stays all -inf."""
+    if conditions.beta != 1:
+        graph.require_true_weights("a beta other than 1")
     offsets = graph.offsets
     logs = np.zeros(offsets[-1])
     scales = []
@@ -53,6 +55,11 @@ def log_prior(graph: FactorGraph, conditions: Conditions) -> Tempered:
 
 def log_factor_weights(layout: Layout, beta: float) -> Tempered:
     """The message-passing factors' levels at β, in tiles."""
+    if beta != 1:
+        layout.graph.require_true_weights("a beta other than 1")
+    for block in layout.graph.groups:
+        if block.family is None:
+            raise too_wide(block, "passing messages", "its kind has no kernels")
     logs = aligned(layout.weight_size * layout.width, 0.0)
     smallest = np.zeros(len(layout.groups))
     scales, total_range = [], 0.0

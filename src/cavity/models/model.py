@@ -209,7 +209,7 @@ class Model:
 
     def _place(self, block: Block, name: str) -> Block:
         if not isinstance(block, Block):
-            raise TypeError(f"{name} must be a Table, Ising, Potts, Parity or Clause, not {type(block).__name__}")
+            raise TypeError(f"{name} must be a Table, Ising, Potts or other Block, not {type(block).__name__}")
         scopes = (self._in_range if block.positional else self.indices)(block.scopes, f"{name}.scopes")
         if (row := first_repeat(scopes)) is not None:
             twice = self.variables[Counter(scopes[row].tolist()).most_common(1)[0][0]]
@@ -224,6 +224,8 @@ class Model:
             raise ValueError(
                 f"{name}.scopes[{row}]: variable {self.variables[position]!r} has "
                 f"{self._cardinalities[position]} states, but the factor gives it {block.shape[axis]}"
+                + f"; {type(block).__name__} takes only variables of {block.states} states"
+                * bool(block.states)
             )
         return block
 

@@ -87,12 +87,12 @@ def nonzero_terms(positions: Indices, couplings: Floats) -> list[Block]:
     positions, couplings = add_repeats(positions, couplings)
     kept = couplings != 0
     block = Ising(positions[kept], couplings[kept])
-    return [block.unchecked(block.scopes, block.shape, block.log_levels)] if len(block) else []
+    return [block.on(block.scopes)] if len(block) else []
 
 
 def _model(graph: Interactions, q: int, blocks: list[Block]) -> Model:
     variables = np.full(graph.size, q) if graph.names is None else dict.fromkeys(graph.names, q)
-    return Model(variables, [block.unchecked(block.scopes, block.shape, block.log_levels) for block in blocks])
+    return Model(variables, [block.on(block.scopes) for block in blocks])
 
 
 def _per_site(graph: Interactions, fields: Fields, q: int | None = None) -> Floats:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cavity._core.arrays import Bools, Floats, Indices, Ints
-from cavity.factors.block import POTTS, TABLE, Block
+from cavity.factors.block import Block
 from cavity.factors.ising import Ising
+from cavity.factors.potts import Potts
 from cavity.models.model import Model
 
 
@@ -72,9 +73,9 @@ def frustration(frustrated: Bools) -> str:
 
 def _couplings(block: Block) -> Floats:
     """J of an Ising term, of a table on one or two bits as an Ising term, or of a table that is a Potts bond."""
-    levels = block.log_levels
+    levels = block.log_levels if block.has_levels else np.empty((0, 0))
     with np.errstate(invalid="ignore"):
-        if isinstance(block, Ising) or (block.family, block.shape) == (TABLE, (2,)):
+        if isinstance(block, Ising) or (block.dense and block.shape == (2,)):
             return np.asarray(levels[:, 0] - levels[:, 1]) / 2
         if block.shape == (2, 2):
             tables = block.log_tables().reshape(-1, 4)
@@ -82,9 +83,9 @@ def _couplings(block: Block) -> Floats:
             couplings = np.where(np.isclose(equal, unequal, rtol=1e-12, atol=0), 0, (equal - unequal) / 4)
             # A lone zero, as in a clause, is no bond: it forbids one state and leaves its mirror image free.
             return np.where((np.isinf(tables) == np.isinf(tables[:, ::-1])).all(axis=1), couplings, np.nan)
-        if block.family == POTTS:
+        if isinstance(block, Potts):
             return np.asarray(levels[:, 1] - levels[:, 0])
-        if block.arity == 2 and block.shape[0] == block.shape[1] > 2:
+        if block.dense and block.arity == 2 and block.shape[0] == block.shape[1] > 2:
             equal, unequal = levels[:, :1], levels[:, 1:2]
             is_potts = (levels == np.where(np.eye(block.shape[0]).ravel(), equal, unequal)).all(axis=1)
             return np.where(is_potts, (equal - unequal)[:, 0], np.nan)

@@ -51,7 +51,7 @@ def restrict_conditions(conditions: Conditions, inside: Bools) -> Conditions:
 def _within(block: Block, inside: Bools, numbers: Indices) -> Block:
     rows = rows_inside(block, inside)
     kept = block if len(rows) == len(block) else block.take(rows)
-    return kept.unchecked(np.take(numbers, kept.scopes), kept.shape, kept.log_levels)
+    return kept.on(np.take(numbers, kept.scopes))
 
 
 def rows_inside(block: Block, inside: Bools) -> Ints:

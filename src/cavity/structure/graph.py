@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from cavity._core.arrays import Indices, Ints, frozen
+from cavity._core.errors import TooLargeError
 from cavity._core.jit import kernel
 from cavity.factors.block import Block
+from cavity.factors.registry import for_engines
 
 # A block with fewer factors than this is joined with its like, so that their SIMD lanes fill.
 _FEW_FACTORS = 64
@@ -18,25 +20,26 @@ _FEW_ENTRIES = 4096
 class FactorGraph:
     """Factors on two or more variables, which pass messages, in `groups`; the others in `local`.
 
+    `blocks` are the model's, with tables in the place of any kind that the engines cannot use as it is.
     `homes[b]` is the group that holds block b and the row where it starts, or None for a local block.
     `offsets[i]` is where variable i starts in an array with an entry for every state.
     """
 
     def __init__(self, cardinalities: Indices, blocks: Sequence[Block]) -> None:
-        self.cardinalities, self.blocks = cardinalities, tuple(blocks)
+        blocks = for_engines(blocks)
+        self.cardinalities, self.blocks = cardinalities, blocks
         self.groups: list[Block] = []
         self.local: list[Block] = []
         self.homes: list[tuple[int, int] | None] = [None] * len(blocks)
 
         alike: dict[object, list[int]] = {}
         for number, block in enumerate(blocks):
-            small = len(block) < _FEW_FACTORS and not (
-                block.shared and len(block) * block.log_levels.size > _FEW_ENTRIES
-            )
-            if len(block):
-                alike.setdefault((block.family, block.shape) if small else number, []).append(number)
+            if count := len(block):
+                small = count < _FEW_FACTORS and not (block.shared and count * block.log_levels.size > _FEW_ENTRIES)
+                alike.setdefault(block.form if small else number, []).append(number)
         for numbers in alike.values():
-            group = concatenate([blocks[number] for number in numbers])
+            first, *others = (blocks[number] for number in numbers)
+            group = first.joined(others) if others else first
             if group.arity < 2:
                 self.local.append(group)
                 continue
@@ -75,6 +78,12 @@ class FactorGraph:
             _count(flat_scopes(group), degrees)
         return degrees
 
+    def require_true_weights(self, purpose: str) -> None:
+        """Refuse a task that is more than a sum at β = 1, if some group's structure holds only for that."""
+        for group in self.groups:
+            if group.sums_only:
+                raise too_wide(group, purpose, "its structure serves only marginals, ln Z and samples at beta = 1")
+
     def model_order(self) -> Indices:
         """The message-passing factors, numbered group by group, in the order that the model lists them."""
         firsts = np.cumsum([0, *map(len, self.groups)])
@@ -86,12 +95,11 @@ class FactorGraph:
         return np.concatenate([np.empty(0, dtype=np.int32), *runs], dtype=np.int32)
 
 
-def concatenate(blocks: Sequence[Block]) -> Block:
-    """Join blocks of one family and shape."""
-    if len(blocks) == 1:
-        return blocks[0]
-    levels = [np.repeat(b.log_levels, len(b), axis=0) if b.shared else b.log_levels for b in blocks]
-    return blocks[0].unchecked(np.concatenate([b.scopes for b in blocks]), blocks[0].shape, np.concatenate(levels))
+def too_wide(block: Block, purpose: str, reason: str) -> TooLargeError:
+    return TooLargeError(
+        f"{purpose} needs the full tables of {block!r}, which are too large to be made unasked, and {reason}; "
+        "if they fit in memory, put Table(block.scopes, log_values=block.log_tables()) in its place"
+    )
 
 
 def same_edges(a: FactorGraph, b: FactorGraph) -> bool:

@@ -1,16 +1,17 @@
 """Where each factor's variables, weights and messages stand in flat arrays."""
 
 import math
-from itertools import accumulate, pairwise
-from operator import mul
+from itertools import pairwise
 
 import numpy as np
 
 from cavity._core.arrays import Floats, Indices, Ints
-from cavity.factors.block import TABLE, Block
+from cavity.factors.family import SLOT, slot_type
+from cavity.factors.registry import families_of
 from cavity.structure.graph import FactorGraph
 
 # Positions count whole vectors of lanes, not floats. `weight_step` is 0 where the factors share weights.
+# `family` counts in the list that the type of the slots holds.
 # `lookahead` is the number of weights for each state in each of the three loops that prefetch them.
 GROUP = np.dtype(
     [
@@ -21,8 +22,6 @@ GROUP = np.dtype(
         )
     ]
 )
-# One for each place in a group's scope. `rows` is the number of joint states of the places before it.
-SLOT = np.dtype([(name, np.int64) for name in ("states", "start", "rows", "work_start")])
 
 
 class Layout:
@@ -39,23 +38,26 @@ class Layout:
         groups: list[tuple[int, ...]] = []
         slots: list[tuple[int, ...]] = []
         self.tiles = self.edges = self.message_size = self.weight_size = self.scratch_size = 0
-        costs = []
+        costs, families = [], families_of(graph.groups)
         for block in graph.groups:
             tiles = -(-len(block) // width)
             states = block.arity if odds else sum(block.shape)
             levels = 1 if odds else block.log_levels.shape[1]
             step = 0 if block.shared and not odds else levels
             firsts = (self.tiles, self.edges, len(slots), self.message_size, self.weight_size)
-            groups.append((block.family, block.arity, states, len(block), step, step // (3 * states), *firsts))
-            group_slots, work = _slots(block)
-            slots += group_slots
+            # Without kernels, a group's edges can be laid out, but `log_factor_weights` refuses its weights.
+            family = -1 if block.family is None else families.index(block.family)
+            groups.append((family, block.arity, states, len(block), step, step // (3 * states), *firsts))
+            slots += block.slots()
+            # A table's partial sums end with the rows of its last place.
+            work = sum(slots[-1][2:4]) + block.work_size
             self.tiles += tiles
             self.edges += tiles * block.arity
             self.message_size += tiles * states
             self.weight_size += tiles * step or levels
             self.scratch_size = max(self.scratch_size, 4 * states + 2 * block.arity + work)
-            costs.append(width * (states + levels // 4))
-        self.groups, self.slots = np.array(groups, dtype=GROUP), np.array(slots, dtype=SLOT)
+            costs.append(width * (states + (levels + 2 * block.extra_cost) // 4))
+        self.groups, self.slots = np.array(groups, dtype=GROUP), np.array(slots, dtype=SLOT).view(slot_type(families))
         self.tile_counts = -(-self.groups["count"] // width)
         # Roughly the nanoseconds that one tile of each group takes.
         self.tile_costs = np.array(costs, dtype=np.int64)
@@ -109,11 +111,3 @@ class Layout:
 
     def _tiles(self, flat: Floats | Indices, first: int, count: int, entries: int) -> Floats | Indices:
         return flat[first * self.width : (first + count * entries) * self.width].reshape(count, entries, self.width)
-
-
-def _slots(block: Block) -> tuple[list[tuple[int, ...]], int]:
-    """Describe each place in the scope, and count the scratch that a table's partial sums need."""
-    starts = accumulate(block.shape, initial=0)
-    rows = list(accumulate(block.shape[:-1], mul, initial=1)) if block.family == TABLE else [0] * block.arity
-    work_starts = list(accumulate(rows, initial=0))
-    return list(zip(block.shape, starts, rows, work_starts, strict=False)), work_starts[-1]

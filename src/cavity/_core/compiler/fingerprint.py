@@ -44,6 +44,11 @@ def fingerprint(function: Any, args: tuple[Any, ...]) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
+def describe(value: Any) -> Iterator[str]:
+    """Spell out a value and all the code that it reaches, alike on every machine."""
+    return _describe(value, (), {})
+
+
 def rules_have_changed() -> bool:
     """Whether the package was edited or replaced while running. The rules in memory could then be of either version."""
     try:

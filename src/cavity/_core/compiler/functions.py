@@ -74,6 +74,9 @@ class Helper:
     def __repr__(self) -> str:
         return f"{self.__wrapped__.__module__}.{self.__wrapped__.__qualname__}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Helper, inline=self._inline), (self.__wrapped__,)
+
     @functools.cached_property
     def _numba_type_(self) -> Any:
         compiled_for, parameters = self._compiled_for, inspect.signature(self.__wrapped__)

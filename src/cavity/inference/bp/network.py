@@ -26,11 +26,7 @@ from cavity._simd.lanes import (
     zero,
 )
 from cavity._simd.rings import Ring
-from cavity.factors.block import CLAUSE, EVEN_ODD, TABLE
-from cavity.factors.clause import clause_messages
-from cavity.factors.even_odd import even_odd_messages
-from cavity.factors.potts import potts_message
-from cavity.factors.table import table_messages
+from cavity.factors.family import call_linear, call_means, call_messages
 from cavity.inference.weights import Tempered
 from cavity.structure.layout import Layout
 
@@ -214,16 +210,25 @@ def load_cavities(ring: Ring, network: Network, number: int, tile: Tile) -> int:
 @inline
 def send(ring: Ring, slots: Records, tile: Tile) -> None:
     """Compute the tile's unnormalised messages from its cavities."""
-    if tile.family == TABLE:
-        table_messages(ring, slots, tile.first_slot, tile.arity, tile.weights, tile.cavities, tile.out, tile.work)
-    elif tile.family == EVEN_ODD:
-        even_odd_messages(ring, tile.arity, tile.weights, tile.cavities, tile.out)
-    elif tile.family == CLAUSE:
-        clause_messages(ring, tile.arity, tile.weights, tile.cavities, tile.out)
-    else:
-        q = tile.states >> 1
-        for side in range(2):
-            potts_message(ring, q, tile.weights, tile.cavities + (1 - side) * q, tile.out + side * q)
+    call_messages(
+        tile.family, (ring, slots, tile.first_slot, tile.arity, tile.weights, tile.cavities, tile.out, tile.work)
+    )
+
+
+@inline
+def send_linear(ring: Ring, slots: Records, tile: Tile) -> None:
+    """The same, where each weight may have been replaced by any function of itself."""
+    call_linear(
+        tile.family, (ring, slots, tile.first_slot, tile.arity, tile.weights, tile.cavities, tile.out, tile.work)
+    )
+
+
+@inline
+def send_means(ring: Ring, slots: Records, tile: Tile) -> None:
+    """The mean of the weights given each state, where the cavities are the variables' own laws."""
+    call_means(
+        tile.family, (ring, slots, tile.first_slot, tile.arity, tile.weights, tile.cavities, tile.out, tile.work)
+    )
 
 
 @kernel

@@ -15,14 +15,13 @@ import numpy as np
 
 from cavity._core.arrays import Bools, Floats, Ints, first_largest
 from cavity._core.errors import Impossible
-from cavity._core.jit import inline, kernel
+from cavity._core.jit import kernel
 from cavity._simd.gather import gather_states, places
-from cavity._simd.lanes import first_lanes, one, recast, sum_of_logs, where, zero
+from cavity._simd.lanes import first_lanes, recast, sum_of_logs, where, zero
 from cavity._simd.rings import Ring
-from cavity.factors.block import CLAUSE
 from cavity.inference.bp.loopy.backtracking import decode
 from cavity.inference.bp.loopy.engine import Problem
-from cavity.inference.bp.network import Network, Tile, locate, new_scratch, send, slot_range
+from cavity.inference.bp.network import Network, locate, new_scratch, send_means, slot_range
 from cavity.inference.variational.sweeping import BoundStore, hand_over, highest_so_far
 
 _PATIENCE = 10
@@ -35,8 +34,10 @@ _FAINT = 1e-30
 def mean_field_bounds(problem: Problem, marginals: Floats) -> Iterator[float]:
     """Yield the highest lower bound on ln Z so far after each sweep, starting from `marginals`, until it has settled.
 
-    Nothing is yielded if no state of positive weight is found.
+    Nothing is yielded if no state of positive weight is found, or if some factor's structure hides its mean log weight.
     """
+    if any(group.sums_only or group.family is None for group in problem.graph.groups):
+        return
     engine = _MeanField(problem)
     if (support := engine.find_support(marginals)) is not None:
         yield from highest_so_far(engine.sweeps(marginals, support), problem.graph.size, _PATIENCE)
@@ -118,11 +119,12 @@ class _MeanField(BoundStore):
 
     def _meets_zero(self, support: Bools) -> Bools:
         """For each state, whether it makes some factor zero with the other variables inside their supports."""
-        network = self.network._replace(weights=self._zeros, beliefs=self._normalised(support.astype(np.float64)))
+        # States are counted, since their probability could underflow. An overflow errs on the safe side.
+        network = self.network._replace(weights=self._zeros, beliefs=support.astype(np.float64))
         chances = np.zeros(len(support))
         self._expect(network, chances)
         self.problem.job.map(lambda bucket: self.absorb(bucket, network.messages, chances), self.ownership.buckets)
-        return chances > 0
+        return np.asarray(chances != 0)
 
     @cached_property
     def _zeros(self) -> Floats:
@@ -134,22 +136,6 @@ class _MeanField(BoundStore):
     def _normalised(self, weights: Floats) -> Floats:
         weights /= np.repeat(np.add.reduceat(weights, self.network.offsets[:-1]), self.problem.graph.cardinalities)
         return weights
-
-
-@inline
-def _falsify(plain: Ring, tile: Tile) -> None:
-    """Send 1 where a clause's weights mark a literal's false state and all the others can be false, and else 0.
-
-    The clause's own kernel sums the states that satisfy it, and a probability of failing could underflow.
-    """
-    for backward in range(2):
-        others = one(plain)
-        for j in range(tile.arity):
-            s = 2 * (tile.arity - 1 - j if backward else j)
-            for x in range(s, s + 2):
-                tile.out[x] = others * (tile.out[x] if backward else tile.weights[x])
-            false = tile.cavities[s] * tile.weights[s] + tile.cavities[s + 1] * tile.weights[s + 1]
-            others = where(false > zero(plain), others, zero(plain))
 
 
 @kernel
@@ -170,10 +156,7 @@ def _expect(
             first, q = slot_range(plain, network.slots, tile, j)
             starts = places(plain, network.variables, tile.edge + j, network.offsets)
             gather_states(plain, network.beliefs, starts, q, tile.cavities + first)
-        if tile.family == CLAUSE:
-            _falsify(plain, tile)
-        else:
-            send(plain, network.slots, tile)
+        send_means(plain, network.slots, tile)
         mean = zero(plain)
         for s in range(network.slots[tile.first_slot].states):
             mean += tile.cavities[s] * tile.out[s]

@@ -28,6 +28,7 @@ class BoundStore(MessageStore):
 
     def __init__(self, problem: Problem, purpose: str) -> None:
         graph = problem.graph
+        graph.require_true_weights(purpose)
         ring = Ring("log", lane_count(graph), graph.binary)
         # Each bound's own arrays, with those that its start needs, take up to twice as much as BP's.
         problem.job.reserve(3 * Layout(graph, ring.width).bytes_needed, purpose)

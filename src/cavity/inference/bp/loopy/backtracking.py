@@ -29,7 +29,7 @@ _PASSES, _EXTRA_CALLS = 20, 100
 _POLISHING_PASSES = 50
 _SECONDS_PER_SEND, _SECONDS_PER_ENTRY = 1.2e-7, 1.2e-9
 # A wider factor is looked at afresh only once it has two variables left. Until then a check or clause rules out
-# nothing, and looking every time would cost the square of its arity.
+# nothing, and looking every time would cost the square of its arity. A kind that prunes is always looked at.
 _WIDE = 32
 
 # The entries of `_Search.cursor`, and what a call of the search reports.
@@ -48,9 +48,15 @@ class _Search(NamedTuple):
     queue: Indices  # factors whose variables have lost states
     queued: Bools
     hard: Bools  # by group: whether it has zeros
-    undecided: Indices  # by factor: how many of its variables have more than one state left
+    undecided: Indices  # by factor: how many of its variables have more than one state left, less all if it prunes
     cursor: Ints
     scores: Floats
+
+
+class _Guide(SequentialEngine):
+    """Holds the messages that guide the choices. Any state that it leads to is then weighed afresh."""
+
+    true_maxima = False
 
 
 def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Indices:
@@ -61,13 +67,15 @@ def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Ind
     graph, job = problem.graph, problem.job
     if not has_time(graph, job, passes=1.5):
         return _favourites(graph, beliefs.shares)
-    engine = SequentialEngine(_MAX, problem, beliefs.log_messages)
+    engine = _Guide(_MAX, problem, beliefs.log_messages)
     layout, network, prior = engine.layout, engine.network, problem.prior.logs
     adjacency, scratch = list_adjacency(layout, network.variables), new_scratch(layout)
     allowed = network.beliefs > -np.inf
     hard = np.array([group.log_levels.min() == -np.inf for group in graph.groups], dtype=np.bool_)
     queued = hard[network.group_of]
     left = np.add.reduceat(allowed, graph.offsets[:-1], dtype=np.int32)
+    undecided = np.bincount(adjacency.factors, np.repeat(left > 1, graph.degrees), layout.tiles)
+    undecided -= np.array([group.arity * group.prunes for group in graph.groups], dtype=np.int64)[network.group_of]
     search = _Search(
         allowed,
         left,
@@ -79,7 +87,7 @@ def decode(problem: Problem, beliefs: Beliefs, seconds: float = math.inf) -> Ind
         np.resize(np.flatnonzero(queued).astype(np.int32), layout.tiles),
         queued,
         hard,
-        np.bincount(adjacency.factors, np.repeat(left > 1, graph.degrees), layout.tiles).astype(np.int32),
+        undecided.astype(np.int32),
         np.array([0, 0, np.count_nonzero(queued)], dtype=np.int64),
         np.empty(graph.cardinalities.max()),
     )
@@ -116,7 +124,8 @@ def has_time(graph: FactorGraph, job: Job, *, passes: float) -> bool:
 
 def pass_seconds(graph: FactorGraph) -> float:
     """A rough time for one pass, which sends each factor's messages once for each of its variables."""
-    each = (_SECONDS_PER_SEND + _SECONDS_PER_ENTRY * (12 * sum(g.shape) + g.log_levels.shape[1]) for g in graph.groups)
+    entries = (12 * sum(g.shape) + g.log_levels.shape[1] + 2 * g.extra_cost for g in graph.groups)
+    each = (_SECONDS_PER_SEND + _SECONDS_PER_ENTRY * count for count in entries)
     return 1e-6 + sum(group.scopes.size * seconds for group, seconds in zip(graph.groups, each, strict=True))
 
 

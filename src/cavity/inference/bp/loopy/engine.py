@@ -61,7 +61,12 @@ def variable_terms(beliefs: Beliefs, prior: Tempered) -> float:
 class MessageStore:
     """Messages with an entry for each state, on factors of any kind. A schedule adds `advance`."""
 
+    # Whether maxima must be those of the factors' true weights, and not merely have the same zeros.
+    true_maxima = True
+
     def __init__(self, ring: Ring, problem: Problem, start: Start | None) -> None:
+        if ring.arithmetic == "max" and self.true_maxima:
+            problem.graph.require_true_weights("finding a best state")
         self.ring, self.problem = ring, problem
         self.layout = layout = Layout(problem.graph, ring.width)
         problem.job.reserve(layout.bytes_needed, "belief propagation on this model")

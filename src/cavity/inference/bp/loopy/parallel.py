@@ -21,7 +21,7 @@ _SMALL = 1 << 20
 
 def lane_count(graph: FactorGraph) -> int:
     """Use SIMD lanes unless a few huge factors would leave most of them, and of their memory, idle."""
-    sizes = [(len(group), group.log_levels.shape[1] + sum(group.shape)) for group in graph.groups]
+    sizes = [(len(group), group.log_levels.shape[1] + sum(group.shape) + group.work_size) for group in graph.groups]
     real = sum(count * size for count, size in sizes)
     padding = sum(-count % SIMD_WIDTH * size for count, size in sizes)
     return 1 if padding > max(2 * real, _SMALL) else SIMD_WIDTH

@@ -29,7 +29,7 @@ from cavity._simd.lanes import (
     zero,
 )
 from cavity._simd.rings import Ring
-from cavity.factors.block import EVEN_ODD
+from cavity.factors.even_odd import EvenOdd
 from cavity.inference.beliefs import Beliefs
 from cavity.inference.bp.loopy.engine import CHUNK, Problem, Start, variable_terms
 from cavity.inference.bp.loopy.ownership import Ownership
@@ -44,7 +44,7 @@ _LINEAR_RANGE = 340.0
 
 def is_ising(graph: FactorGraph) -> bool:
     return bool(graph.groups) and (
-        all(g.family == EVEN_ODD and g.arity == 2 and g.log_levels.min() > -np.inf for g in graph.groups)
+        all(g.family is EvenOdd.family and g.arity == 2 and g.log_levels.min() > -np.inf for g in graph.groups)
         and graph.binary
     )
 

@@ -28,7 +28,7 @@ from cavity.inference.bp.network import (
     load_cavities,
     locate,
     new_scratch,
-    send,
+    send_linear,
     slot_range,
 )
 from cavity.inference.weights import log_factor_weights
@@ -176,7 +176,7 @@ def _differentiate(
                 low = reference > spread(plain, entry)
                 tile.cavities[first + entry] = where(low, cavities[first + entry], zero(ring))
                 tile.cavities[first + entry + 1] = where(low, zero(ring), cavities[first + entry + 1])
-            send(
+            send_linear(
                 ring,
                 network.slots,
                 locate(ring, once if turn == 1 else twice if turn == 2 else network, number, scratch),

@@ -1,20 +1,14 @@
 """Choosing a state from the roots down: at random for samples, greedily for the most probable one."""
 
-import math
-
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices
+from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.jit import as_index, kernel
 from cavity._core.job import Job, ranges
 from cavity._simd.lanes import strip, zero
 from cavity._simd.rings import Ring
-from cavity.factors.block import CLAUSE, EVEN_ODD, POTTS, TABLE
-from cavity.factors.clause import clause_draw
 from cavity.factors.draw import pick
-from cavity.factors.even_odd import even_odd_draw
-from cavity.factors.potts import potts_draw
-from cavity.factors.table import table_draw
+from cavity.factors.family import call_draw
 from cavity.inference.bp.network import Network, load_cavities, locate, new_scratch
 from cavity.inference.bp.tree.passes import SERIAL_STEP
 from cavity.structure.forest import Forest
@@ -35,19 +29,18 @@ def draw_states(forest: Forest, network: Network, count: int, rng: np.random.Gen
         return np.zeros(size) if rng is None else -rng.standard_exponential(size)
 
     roots, backwards = forest.roots, forest.order[::-1].copy()
-    needs = [math.prod(g.shape) if g.family == TABLE else 2 * sum(g.shape) for g in layout.graph.groups]
-    work = np.empty(max([*needs, layout.graph.cardinalities.max(initial=0)]) + 5)
+    by_group, needs = np.array([g.draw_sizes for g in layout.graph.groups], dtype=np.int64).reshape(-1, 2).T
+    work = np.empty(max(needs.max(initial=0), layout.graph.cardinalities.max(initial=0)) + 5)
     for start, stop in ranges(len(roots), _BATCH // max(count, 1)):
         _draw_roots(ring, network, roots[start:stop], log_uniforms((stop - start) * count), work, states)
 
-    # A table needs one random number for a draw, a Potts bond two, and the others one for each bit.
-    family, arity = layout.groups["family"], layout.groups["arity"]
-    draws = np.select([family == TABLE, family == POTTS], [1, 2], arity)[forest.group_of[backwards]]
+    draws = by_group[forest.group_of[backwards]]
     step = min(layout.factors_within(SERIAL_STEP // 4), _BATCH // max(count * int(draws.max(initial=1)), 1))
     scratch = new_scratch(layout)
     for start, stop in job.steps("drawing states", layout.tiles, step):
         uniforms = log_uniforms(int(draws[start:stop].sum()) * count)
-        _draw_children(ring, network, backwards[start:stop], forest.parent_slot, uniforms, scratch, work, states)
+        some = backwards[start:stop], draws[start:stop]
+        _draw_children(ring, network, *some, forest.parent_slot, uniforms, scratch, work, states)
     return np.ascontiguousarray(states.T)
 
 
@@ -70,6 +63,7 @@ def _draw_children(
     ring: Ring,
     network: Network,
     order: Indices,
+    draws: Ints,
     parent_slot: Indices,
     uniforms: Floats,
     scratch: Floats,
@@ -81,18 +75,10 @@ def _draw_children(
         a = as_index(order[step])
         tile = locate(ring, network, a, scratch)
         load_cavities(ring, network, a, tile)
-        parent = parent_slot[a]
+        parent = as_index(parent_slot[a])
         scope = network.variables[tile.edge : tile.edge + tile.arity]
-        if tile.family == TABLE:
-            slots = network.slots[tile.first_slot :]
-            table_draw(ring, slots, scope, parent, tile.weights, tile.cavities, spare, uniform, states)
-            uniform = uniform + count
-        elif tile.family == EVEN_ODD:
-            even_odd_draw(scope, parent, tile.weights, tile.cavities, spare, uniform, states)
-            uniform = uniform + tile.arity * count
-        elif tile.family == CLAUSE:
-            clause_draw(ring, scope, parent, tile.weights, tile.cavities, spare, uniform, states)
-            uniform = uniform + tile.arity * count
-        else:
-            potts_draw(ring, tile.states >> 1, scope, parent, tile.weights, tile.cavities, spare, uniform, states)
-            uniform = uniform + 2 * count
+        first, weights, cavity, out = tile.first_slot, tile.weights, tile.cavities, tile.out
+        call_draw(
+            tile.family, (ring, network.slots, first, scope, parent, weights, cavity, out, spare, uniform, states)
+        )
+        uniform = uniform + draws[step] * count

@@ -11,7 +11,6 @@ from cavity._core.jit import as_index, inline, kernel
 from cavity._core.job import Job
 from cavity._simd.lanes import strip, where, zero
 from cavity._simd.rings import Ring
-from cavity.factors.block import TABLE
 from cavity.inference.beliefs import Beliefs
 from cavity.inference.bp.network import Network, load_cavities, locate, new_scratch, send
 from cavity.inference.bp.tree.passes import SERIAL_STEP
@@ -117,7 +116,7 @@ class TreeJoints:
         group, parent = int(self.forest.group_of[factor]), int(self.forest.parent_slot[factor])
         record, places = self.network.groups[group], [int(self.ancestry.slot[i]) for i, _ in children]
         asked = [i for child, below in children for i in below.asked + [child] * below.own]
-        if record["family"] != TABLE:
+        if not self.beliefs.graph.groups[group].dense:
             slots = self.network.slots[record["first_slot"] :]
             return _Below(asked, self._through_structure(factor, parent, slots, places, [b for _, b in children]))
 

@@ -25,7 +25,6 @@ from cavity._simd.lanes import (
     zero,
 )
 from cavity._simd.rings import Arithmetic, Ring
-from cavity.factors.block import TABLE
 from cavity.inference.bp.network import (
     FINE,
     FLOOR,
@@ -95,6 +94,7 @@ def _with_raised_prior(forest: Forest, beta: float, prior: Tempered, job: Job, d
 
 
 def max_sum(forest: Forest, conditions: Conditions, job: Job) -> TreePass:
+    forest.layout.graph.require_true_weights("finding a best state")
     return _passes("max", forest, conditions.beta, _prior(forest, conditions, job), job, downward=False)
 
 
@@ -176,7 +176,8 @@ def _sweep(
     for step in range(len(order)):
         a = as_index(order[step])
         tile = locate(ring, network, a, scratch)
-        if tile.family == TABLE and tile.arity == 2:
+        # Only a full table has rows.
+        if tile.arity == 2 and network.slots[tile.first_slot].rows:
             status, shrink = _cross_pair(ring, network, a, tile, parent_slot[a] ^ downward, downward)
             if status != FINE:
                 return status, 0.0

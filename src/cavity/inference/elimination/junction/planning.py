@@ -9,7 +9,6 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.errors import TooLargeError
 from cavity._core.job import Job, format_bytes
-from cavity.factors.block import TABLE, Block
 from cavity.inference.elimination.junction.problem import Reduced, reduce_problem
 from cavity.inference.elimination.junction.scheme import Scheme, Want
 from cavity.inference.elimination.junction.tables import entries_each, is_chained, total_entries, total_members
@@ -86,7 +85,7 @@ def reduce_unless_dense(graph: FactorGraph, conditions: Conditions, seconds: flo
     """For an exact answer. Where pruning can do nothing, a graph is seen to be too wide before any table is made."""
     allowed = log_prior(graph, conditions).logs > -np.inf if total_members(graph) > _FEW_MEMBERS else None
     # A clause or a parity check rules out no state until some of its variables are fixed.
-    if allowed is not None and (not graph.hard or (allowed.all() and all(map(_is_soft_or_structured, graph.groups)))):
+    if allowed is not None and (not graph.hard or (allowed.all() and not any(group.prunes for group in graph.groups))):
         free, tables = np.add.reduceat(allowed, graph.offsets[:-1]) > 1, filterfalse(is_chained, graph.groups)
         scopes = [(np.arange(0, group.scopes.size + 1, group.arity), flat_scopes(group)) for group in tables]
         _refuse_dense(scopes, free, graph.degrees.astype(np.int64), graph.size, seconds, job)
@@ -152,10 +151,6 @@ def cost_of(ordering: Ordering, counts: np.ndarray) -> Cost:
     first = np.flatnonzero(~finished)[ordering.turns[~finished].argmin()]
     entries = 2.0 ** min(float(ordering.log_sizes[first]), math.log2(LARGEST_BUCKET))
     return Cost(None, memory + 8 * entries / int(counts[first]), seconds + entries * SECONDS_PER_ENTRY, at_least=True)
-
-
-def _is_soft_or_structured(group: Block) -> bool:
-    return group.family != TABLE or bool(group.log_levels.min() > -np.inf)
 
 
 def _refuse_dense(

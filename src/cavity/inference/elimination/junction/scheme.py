@@ -45,6 +45,12 @@ class Scheme:
     cutset: tuple[int, ...] = ()
     shared: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.maximised is not None:
+            self.problem.graph.require_true_weights("finding a best state")
+        if self.want is Want.THERMODYNAMICS:
+            self.problem.graph.require_true_weights("finding the energy and entropy")
+
     @cached_property
     def variables(self) -> Indices:
         """The variable that has each number in the buckets."""

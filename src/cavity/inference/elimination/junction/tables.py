@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from cavity._core.arrays import Bools, Floats, Indices, Ints
-from cavity.factors.block import TABLE, Block, Piece
+from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Indices, Ints, require
+from cavity.factors.block import Block, Piece
 from cavity.structure.graph import FactorGraph
 
-# A structured factor on more bits becomes a chain of small tables.
-_WIDEST_TABLE = 6
+# A factor with a larger table is decomposed, if its kind can be and that makes it smaller.
+_LARGEST_TABLE = 64
 
 
 class Tables(NamedTuple):
@@ -46,16 +47,37 @@ def flatten(pieces: Sequence[Piece]) -> Tables:
 
 
 def tabulate(graph: FactorGraph) -> tuple[Tables, Indices]:
-    """Return the message-passing factors, and the cardinalities with any bits that chains have added."""
+    """Return the message-passing factors, and the cardinalities with any helper variables that links have added."""
+    chained = [is_chained(block) for block in graph.groups]
+    added = [
+        np.tile(np.array(block.helper_states, dtype=np.int32), len(block)) for block in compress(graph.groups, chained)
+    ]
+    cardinalities, size = np.concatenate([graph.cardinalities, *added]), graph.size
     pieces: list[Piece] = []
-    size = graph.size
-    for block in graph.groups:
-        if is_chained(block):
-            carries = np.arange(size, size := size + len(block) * (block.arity - 2), dtype=np.int32)
-            pieces += block.links(carries.reshape(len(block), -1)) or []
+    for block, linked in zip(graph.groups, chained, strict=True):
+        if linked:
+            count = len(block.helper_states or ())
+            helpers = np.arange(size, size := size + len(block) * count, dtype=np.int32)
+            pieces += _checked(block, block.links(helpers.reshape(len(block), count)), cardinalities)
         else:
             pieces.append((block.scopes, block.log_tables()))
-    return flatten(pieces), np.append(graph.cardinalities, np.full(size - graph.size, 2, dtype=np.int32))
+    return flatten(pieces), cardinalities
+
+
+def _checked(block: Block, pieces: list[Piece], cardinalities: Indices) -> list[Piece]:
+    """Kernels check no index, so a kind's links must fit their variables."""
+    name = f"{type(block).__name__}.links(helpers)"
+    if not pieces:
+        raise ValueError(f"{name} must return at least one piece")
+    for number, (scopes, tables) in enumerate(pieces):
+        fits = scopes.ndim == 2 and tables.ndim == scopes.shape[1] + 1 and len(tables) in (1, len(scopes))
+        if not (fits and (scopes >= 0).all() and (cardinalities[scopes] == tables.shape[1:]).all()):
+            raise ValueError(
+                f"piece {number} of {name} has scopes of shape {scopes.shape} and tables of shape {tables.shape}; "
+                "it needs one table, or one for each scope, with an axis for the states of each variable"
+            )
+        require(tables, tables <= LARGEST_LOG, f"{name}[{number}][1]", "a log weight must be finite, or -inf")
+    return [piece for piece in pieces if len(piece[0])]
 
 
 def total_entries(graph: FactorGraph) -> float:
@@ -70,8 +92,16 @@ def total_members(graph: FactorGraph) -> int:
 
 def entries_each(block: Block) -> float:
     """How many table entries one of a block's factors turns into."""
-    return 8.0 * block.arity if is_chained(block) else math.prod(map(float, block.shape))
+    return _link_entries(block) if is_chained(block) else math.prod(map(float, block.shape))
 
 
 def is_chained(block: Block) -> bool:
-    return block.family != TABLE and block.arity > _WIDEST_TABLE
+    if block.helper_states is None:
+        return False
+    return math.prod(map(float, block.shape)) > max(_LARGEST_TABLE, _link_entries(block))
+
+
+def _link_entries(block: Block) -> float:
+    """As for a chain, where each link has one of the factor's variables and the helpers on either side."""
+    q = max(block.shape)
+    return float(q * sum(before * after for before, after in pairwise((q, *(block.helper_states or ()), q, q))))

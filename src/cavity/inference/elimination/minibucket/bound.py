@@ -20,6 +20,8 @@ class MiniBucketBound:
     """The last `maximised` variables of the order are maximised over, and the others summed."""
 
     def __init__(self, plan: Clusters, job: Job, maximised: int = 0) -> None:
+        if maximised:
+            plan.problem.graph.require_true_weights("finding a best state")
         self.plan, self._maximised = plan, plan.variables >= len(plan.order) - maximised
         self.passes = ClusterPasses(plan, job, join=False, summed=len(plan.order) - maximised)
         self.weights = 1.0 / plan.shares

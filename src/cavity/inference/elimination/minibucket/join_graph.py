@@ -71,6 +71,7 @@ class ClusterSolution(ProbingSolution):
 
     @cached_property
     def _energy(self) -> float:
+        self.graph.require_true_weights("finding the energy and entropy")
         origins, beliefs = self._beliefs(self._problem)
         local = mean_energy(self.graph, self.graph.local, self.marginals)
         return local - float(expectation(beliefs, self._problem.factors.logs[origins]))

@@ -1,0 +1,52 @@
+"""Which kernels a model is compiled with, and the form in which the engines get each block."""
+
+import math
+from collections.abc import Sequence
+
+from cavity.factors.block import Block
+from cavity.factors.clause import Clause
+from cavity.factors.conformance import check_kernels
+from cavity.factors.even_odd import EvenOdd
+from cavity.factors.family import Family
+from cavity.factors.potts import Potts
+from cavity.factors.table import Table
+
+# These are always compiled together, so that warming up covers every mixture of them. Any other family is compiled
+# only for the models that have it.
+COMMON = tuple(kind.family for kind in (Table, EvenOdd, Clause, Potts) if kind.family is not None)
+
+# A form that cannot serve every question gives way to tables of this many entries each, or of the second in all.
+_SMALL_TABLE, _SMALL_TOTAL = 1 << 11, 1 << 18
+
+
+def families_of(blocks: Sequence[Block]) -> tuple[Family, ...]:
+    """The families to compile for some blocks, in an order that is the same in every process."""
+    others = {block.family for block in blocks if block.family is not None and block.family not in COMMON}
+    return COMMON + tuple(sorted(others, key=lambda family: family.key))
+
+
+def for_engines(blocks: Sequence[Block]) -> tuple[Block, ...]:
+    """Each block in its own form if the engines can use that, and else as tables."""
+    forms, limited = list(blocks), []
+    for number, block in enumerate(blocks):
+        if block.family in COMMON or not len(block):
+            continue
+        if block.arity < 2 or not block.has_levels or (block.family is None and block.helper_states is None):
+            forms[number] = as_table(block)
+        elif block.family is None or block.sums_only:
+            limited.append((math.prod(block.shape), number))
+        # The test suite holds the package's own kernels against their tables.
+        elif not block.family.messages.__wrapped__.__module__.startswith("cavity."):  # type: ignore[attr-defined]
+            check_kernels(block, block.family)
+    total = 0
+    for size, number in sorted(limited):
+        total += size * len(blocks[number]) * (size > _SMALL_TABLE)
+        if total <= _SMALL_TOTAL:
+            forms[number] = as_table(blocks[number])
+    return tuple(forms)
+
+
+def as_table(block: Block) -> Table:
+    """The same placed factors as full tables."""
+    tables = block.log_tables()
+    return Table.unchecked(block.scopes, block.shape, tables.reshape(len(tables), math.prod(block.shape)))

@@ -11,6 +11,7 @@ import curves
 import decoding
 import exact
 import glasses
+import kinds
 import limits
 import plans
 import reading
@@ -25,6 +26,7 @@ PARTS = {
     "lattices": against_peers.lattices,
     "uai": against_peers.uai_files,
     "chain": against_peers.chain,
+    "kinds": kinds.distance,
     "networks": exact.networks,
     "markov": exact.markov_files,
     "rows": exact.evidence_rows,
@@ -55,6 +57,7 @@ PARTS = {
 WITHOUT_DATA = (
     "lattices",
     "chain",
+    "kinds",
     "planning",
     "overheads",
     "wide",

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from cavity._core.errors import CavityError, ContradictionError, FormatError, Interrupted, TaskError, TooLargeError
     from cavity.factors.block import Block
     from cavity.factors.clause import Clause
+    from cavity.factors.count import Count
+    from cavity.factors.distance import Distance
     from cavity.factors.ising import Ising
+    from cavity.factors.noisy_or import NoisyOr
     from cavity.factors.parity import Parity
     from cavity.factors.potts import Potts
     from cavity.factors.table import Table
@@ -51,7 +54,10 @@ _HOMES = {
     "inference.exact": ("Exact",),
     "factors.block": ("Block",),
     "factors.clause": ("Clause",),
+    "factors.count": ("Count",),
+    "factors.distance": ("Distance",),
     "factors.ising": ("Ising",),
+    "factors.noisy_or": ("NoisyOr",),
     "factors.parity": ("Parity",),
     "factors.potts": ("Potts",),
     "factors.table": ("Table",),
@@ -78,9 +84,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "BP", "BestState", "Block", "CavityError", "Clause", "ContradictionError", "Curve", "DisorderAverage", "Exact",
-    "FormatError", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "Parity", "PartitionFunction", "Plan",
-    "Population", "Posterior", "Potts", "RowPosteriors", "Table", "TaskError", "TooLargeError", "TreeReweighted",
+    "BP", "BestState", "Block", "CavityError", "Clause", "ContradictionError", "Count", "Curve", "DisorderAverage",
+    "Distance", "Exact", "FormatError", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "NoisyOr",
+    "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts", "RowPosteriors", "Table", "TaskError",
+    "TooLargeError", "TreeReweighted",
     "as_model", "codes", "cut_weight", "disorder_average", "draw", "examples", "graphs", "infer", "ising", "kernels",
     "most_probable", "partition_function", "population_dynamics", "potts", "prepare", "read", "read_evidence",
     "read_query", "read_result", "read_rows", "sweep", "top_states", "write", "write_evidence", "write_result",

@@ -13,6 +13,10 @@ from cavity._core.compiler.cache import cache
 from cavity._core.errors import CavityError
 from cavity._core.job import Job, Progress
 from cavity.factors.clause import Clause
+from cavity.factors.conformance import check_kernels
+from cavity.factors.count import Count
+from cavity.factors.distance import Distance
+from cavity.factors.noisy_or import NoisyOr
 from cavity.factors.table import Table
 from cavity.inference.approximations import JoinGraph, MiniBuckets, TreeReweighted
 from cavity.inference.bp.loopy.engine import Problem
@@ -60,6 +64,7 @@ def _steps() -> Iterator[Callable[[], object]]:
         yield from (partial(ask, build) for ask in (_trees, _junction_trees, _bounds, _searches, _large_models))
         yield from (partial(_propagation, build, schedule) for schedule in get_args(Schedule))
     yield from (partial(_huge_factor, 2, 18), partial(_huge_factor, 3, 12), _dense, _constraints, _codes)
+    yield from (partial(_rarer_kind, build) for build in (_counts, _noisy_ors, _distances))
 
 
 Builder = Callable[[np.ndarray], Model]
@@ -72,6 +77,32 @@ def _spins(edges: np.ndarray) -> Model:
 def _tables(q: int, edges: np.ndarray) -> Model:
     logs = np.random.default_rng(0).normal(size=(len(edges), q, q))
     return Model([q] * (int(edges.max()) + 1), [Table(edges, log_values=logs), Table([0], log_values=logs[0, 0])])
+
+
+def _counts(edges: np.ndarray) -> Model:
+    model = Model([2] * (int(edges.max()) + 1), [Count(edges, [1, 2, 3])])
+    check_kernels(model.factors[0], Count.family)
+    return model
+
+
+def _noisy_ors(edges: np.ndarray) -> Model:
+    """Only a wide factor keeps its structure."""
+    size = int(edges.max()) + 1
+    return Model([2] * (size + 20), [NoisyOr(edges, 0.5, 0.1), NoisyOr(range(size - 1, size + 20), 0.5)])
+
+
+def _distances(edges: np.ndarray) -> Model:
+    return Model([3] * (int(edges.max()) + 1), [Distance(edges, 0.5)])
+
+
+def _rarer_kind(build: Builder) -> None:
+    """Such a kind has its own copy of every kernel that passes messages, so only the usual questions are asked."""
+    tree, loopy, method = build(graphs.chain(4)), build(graphs.lattice(3, 3)), BP(schedule="parallel")
+    infer(tree).sample(2, rng=0)
+    infer(loopy, method=method)
+    if not tree.factors[0].sums_only:
+        most_probable(tree)
+        most_probable(loopy, method=method)
 
 
 def _inspect(posterior: Posterior) -> list[object]:

@@ -30,6 +30,11 @@ def of_block(block, variables=(2, 2, 2, 2)):
     return weights(cv.Model(variables, [block]))
 
 
+class Both(cv.Block):
+    def log_weights(self, states):
+        return self.reward * states.all(axis=-1)
+
+
 def marginals(**options):
     return cv.infer(WET, **options).marginals.flat
 
@@ -86,6 +91,15 @@ ARGUMENTS = {
     "Parity parity": Argument(lambda x: of_block(cv.Parity(PATH, parity=x)), [0, 0, 1]),
     "Clause scopes": Argument(lambda x: of_block(cv.Clause(x, negated=[0, 0, 1])), [0, 1, 2]),
     "Clause negated": Argument(lambda x: of_block(cv.Clause([0, 1, 2], negated=x)), [0, 0, 1]),
+    "Count scopes": Argument(lambda x: of_block(cv.Count(x, [1, 2, 4, 8])), [0, 1, 3]),
+    "Count values": Argument(lambda x: of_block(cv.Count([0, 1], x)), [1.0, 2.0, 4.0]),
+    "Count log_values": Argument(lambda x: of_block(cv.Count([0, 1], log_values=x)), [1.0, 2.0, 4.0]),
+    "NoisyOr scopes": Argument(lambda x: of_block(cv.NoisyOr(x, [0.2, 0.7], 0.1)), [0, 1, 3]),
+    "NoisyOr strengths": Argument(lambda x: of_block(cv.NoisyOr(range(4), x, 0.1)), [0.1, 0.2, 0.4]),
+    "NoisyOr leak": Argument(lambda x: of_block(cv.NoisyOr(PATH, 0.5, x)), [0.1, 0.2, 0.4]),
+    "Distance scopes": Argument(lambda x: of_block(cv.Distance(x, [1, 2, 4])), PATH),
+    "Distance weights": Argument(lambda x: of_block(cv.Distance(PATH, x)), [1.0, 2.0, 4.0]),
+    "Block parameters": Argument(lambda x: of_block(Both(PATH, reward=x)), [1.0, 2.0, 4.0]),
     "ising edges": Argument(lambda x: weights(cv.ising(x, pd.Series([1.0, 2.0, 4.0]))), PATH, honoured=("frame",)),
     "ising couplings": Argument(
         lambda x: weights(cv.ising(NAMED_PATH, x)), [1.0, 2.0, 4.0], [("b", "a"), ("b", "c"), ("c", "d")], BY_LABEL

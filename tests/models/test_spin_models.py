@@ -73,3 +73,19 @@ def test_spins_without_edges():
 def test_bad_spin_models_are_refused(arguments, options, error, message):
     with pytest.raises(error, match=message):
         cv.ising(*arguments, **options)
+
+
+@pytest.mark.parametrize("n", [5, 8])
+@pytest.mark.parametrize("beta", [0.0, 1.0])
+def test_potts_bonds_of_minus_infinity_count_the_colourings_of_a_ring(n, beta):
+    edges = cv.graphs.chain(n, periodic=True)
+    both_ways = {pair: -np.inf for i, j in edges.tolist() for pair in ((i, j), (j, i))}
+    for model in (cv.potts(edges, -np.inf, q=3), cv.potts(both_ways, q=3), cv.potts([*edges, (1, 0)], -np.inf, q=3)):
+        assert cv.infer(model, beta=beta).log_z == pytest.approx(np.log(2**n + 2 * (-1) ** n))
+    assert (cv.partition_function(cv.potts(edges, -np.inf, q=2)).log_z == -np.inf) == bool(n % 2)
+
+
+def test_no_other_coupling_may_be_infinite():
+    for build in (lambda: cv.potts([[0, 1]], np.inf, q=3), lambda: cv.ising([[0, 1]], -np.inf)):
+        with pytest.raises(ValueError, match=r"couplings is -?inf"):
+            build()

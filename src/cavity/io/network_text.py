@@ -9,6 +9,7 @@ import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity._core.job import ranges
+from cavity.factors.registry import COMMON, as_table
 from cavity.io.tables import writable_blocks
 from cavity.models.bayesian import ROUNDING, Conditional, conditional_tables, why_not_bayesian
 from cavity.models.model import Model
@@ -25,6 +26,11 @@ class NetworkText(NamedTuple):
 
 def network_text(model: Model, format: str) -> NetworkText:
     """Variables without names become x0, x1, …, since other programs refuse a number as a name."""
+    # No common kind but the table is a conditional probability, and any other is judged by its table.
+    if any(block.family not in COMMON for block in model.factors):
+        named = {name: model.states_at(i) for i, name in enumerate(model.variables)}
+        tables = [b if b.family in COMMON else as_table(b) for b in writable_blocks(model, format)]
+        model = Model(model.cardinalities if isinstance(model.variables, range) else named, tables)
     if (conditionals := conditional_tables(model, tol=ROUNDING)) is None:
         raise ValueError(
             f"{format} holds only Bayesian networks, and this model is not one: "

@@ -19,7 +19,7 @@ from cavity._core.labelled import (
     listed,
     plain_array,
 )
-from cavity.factors.block import one_or_each, scope_array
+from cavity.factors.block import log_weight_array, one_or_each, scope_array
 from cavity.models.mirrored import mirroring
 from cavity.models.model import first_repeat
 from cavity.models.repeats import first_with_same_variables
@@ -51,7 +51,8 @@ class _Edges(NamedTuple):
     vertices_are_labels: bool = False
 
 
-def read_interactions(edges: Any, couplings: Any, n: int | None) -> Interactions:
+def read_interactions(edges: Any, couplings: Any, n: int | None, *, hard: bool = False) -> Interactions:
+    """With `hard`, a coupling may be -inf."""
     source = _read_edges(edges, weighted=couplings is None)
     if source.vertices_are_labels:
         source = _numbered(source, by_value=n is not None)
@@ -63,7 +64,7 @@ def read_interactions(edges: Any, couplings: Any, n: int | None) -> Interactions
     labels = given.labels[0] if given.labels else None
     in_step = labels is None or (source.rows is not None and list(source.rows.each) == list(labels.each))
     ordered = given.values if labels is None or in_step else given.along([_edge_axis(source, labels)], "couplings")
-    strengths = finite_array(ordered, "couplings")
+    strengths = (log_weight_array if hard else finite_array)(ordered, "couplings")
     one_or_each(strengths, count, "couplings")
     terms = [(scopes, strengths[rows] if strengths.ndim else strengths) for rows, scopes in by_order]
     terms = [add_repeats(*(_one_direction(*own, source.names) if source.matrix_like else own)) for own in terms]
@@ -181,7 +182,7 @@ def _from_square(matrix: Labelled, vertices: list[Any]) -> _Edges:
     """A matrix of couplings, with the vertices as the labels of its rows and columns."""
     from scipy import sparse
 
-    square = finite_array(matrix.along([axis_of(vertices, "column", "edges")] * 2, "edges"), "edges")
+    square = log_weight_array(matrix.along([axis_of(vertices, "column", "edges")] * 2, "edges"), "edges")
     graph = _from_matrix(sparse, sparse.coo_array(square))
     if all(isinstance(vertex, Integral) for vertex in vertices) and set(vertices) == set(range(len(vertices))):
         return graph._replace(scopes=np.array(vertices)[graph.scopes])

@@ -49,13 +49,14 @@ def potts(
 ) -> Model:
     """The model with E = -Σ J_ij [x_i = x_j] - Σ h_i(x_i), on q states.
 
-    The arguments are those of `ising`, with pairs only. `fields` has shape (q,) or (n, q), or is a dict.
+    The arguments are those of `ising`, with pairs only. `fields` has shape (q,) or (n, q), or is a dict. A coupling of
+    -inf says that the two must differ, as in colouring a graph.
 
     >>> potts([[0, 1], [1, 2]], 2.0, q=3).log_weight([2, 2, 0])
     2.0
     """
     q = whole_number(q, "q", least=1)
-    graph = read_interactions(edges, couplings, n)
+    graph = read_interactions(edges, couplings, n, hard=True)
     if any(scopes.shape[1] != 2 for scopes, _ in graph.terms):
         raise ValueError("edges must be pairs in a Potts model")
     blocks: list[Block] = [Potts(*terms) for terms in graph.terms]

@@ -176,6 +176,9 @@ def test_a_limited_form_is_right_or_refuses_by_name(name, loopy, monkeypatch):
     def shares():
         return post().sample(20_000, rng=0).mean(axis=0)
 
+    def growth(own):
+        return cv.infer(own, method=bp, **given).stability.spin_glass if loopy else 0.0
+
     def encloses(method):
         lower, upper = post(method=method).log_z_bounds
         return lower - 1e-9 <= truth.log_z <= upper + 1e-9
@@ -189,6 +192,7 @@ def test_a_limited_form_is_right_or_refuses_by_name(name, loopy, monkeypatch):
         "rows": (lambda: cv.prepare(model).infer_many([{2: 1}]).log_z, truth.log_z),
         "bp": (lambda: post(method=bp).marginals.flat, cv.infer(twin, method=bp, **given).marginals.flat),
         "bp entropy": (lambda: post(method=bp).entropy, cv.infer(twin, method=bp, **given).entropy),
+        "slopes": (lambda: growth(model), growth(twin)),
         "buckets": (lambda: encloses(cv.MiniBuckets(ibound=2, samples=50)), True),
         "reweighted": (lambda: encloses(cv.TreeReweighted()), True),
         "energy": (lambda: post().energy, truth.energy),

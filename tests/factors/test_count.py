@@ -41,6 +41,14 @@ def test_a_count_on_a_hundred_bits_of_a_ring_is_exact(most, rng):
     assert best.log_weight == pytest.approx((logs + 0.4 * np.where(np.arange(n + 1) % n, n - 4, n)).max())
 
 
+@pytest.mark.parametrize("edges", [cv.graphs.chain(100, periodic=True), cv.graphs.random_tree(100, rng=0)])
+def test_the_order_of_the_bits_does_not_matter(edges, rng):
+    count, names = cv.Count(range(100), log_values=rng.normal(size=101)), rng.permutation(100)
+    plain, shuffled = (cv.infer(cv.Model([2] * 100, [count, cv.Ising(e, 0.4)])) for e in (edges, names[edges]))
+    assert plain.guarantee == shuffled.guarantee == "exact"
+    assert_allclose(plain.marginals, shuffled.marginals[names])
+
+
 @pytest.mark.parametrize("top", [1, 3, 10, 11])
 def test_links_that_grow_and_then_stop(top, rng):
     logs = rng.normal(size=(2, 12))[:, np.minimum(np.arange(12), top)]

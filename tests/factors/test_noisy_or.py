@@ -11,8 +11,12 @@ import cavity as cv
 
 def diagnosis(rng, causes=50, findings=3):
     priors, strengths = rng.uniform(0.01, 0.1, causes), rng.random((findings, causes))
-    scopes = [[*range(causes), causes + f] for f in range(findings)]
-    blocks = [cv.NoisyOr(scopes, strengths, 0.01), cv.Table(np.arange(causes)[:, None], np.c_[1 - priors, priors])]
+    orders = rng.random((findings, causes)).argsort(axis=1)
+    scopes = np.c_[orders, causes + np.arange(findings)]
+    blocks = [
+        cv.NoisyOr(scopes, np.take_along_axis(strengths, orders, 1), 0.01),
+        cv.Table(np.arange(causes)[:, None], np.c_[1 - priors, priors]),
+    ]
     return cv.Model([2] * (causes + findings), blocks), priors, strengths
 
 

@@ -51,6 +51,8 @@ def bad_links(self, helpers):
         (lambda: kind(AllOn, family=Family(too_few))([0, 1], [0, 1]), ValueError, r"Mine disagrees with the shape"),
         (lambda: kind(AllOn, family=Family(too_many))([0, 1], [0, 1]), ValueError, r"shape of its value, \(2, 2\)"),
         (lambda: kind(AllOn, family=Family(ignores_weights))([0, 1], [0, 1]), ValueError, "Mine sends other messages"),
+        (lambda: kind(AllOn, family=cv.Potts.family)([0, 1], [0, 1]), ValueError, "Mine sends other messages"),
+        (lambda: kind(cv.Ising, log_weights=None), TypeError, "Mine inherits kernels"),
         (lambda: Family(lambda: None), TypeError, "messages must be a function marked"),
         (lambda: kind()([0, 1]), TypeError, "Mine has no value"),
         (lambda: kind()([0, 1], [0, 1]), TypeError, "must define level"),

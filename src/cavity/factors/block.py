@@ -64,6 +64,8 @@ class Block:
     dense: ClassVar[bool] = False
     # Whether the kernels and the decomposition hold only for sums at β = 1.
     sums_only: ClassVar[bool] = False
+    # Whether `sorted_by` may put a factor's variables in any order.
+    exchangeable: ClassVar[bool] = False
     # The attributes that hold one value for the whole block.
     constants: ClassVar[tuple[str, ...]] = ()
 
@@ -72,6 +74,12 @@ class Block:
     positional = False
     # The attributes that have a row for each factor, or else all have one row that the factors share.
     parameters: tuple[str, ...] = ("log_levels",)
+
+    def __init_subclass__(cls) -> None:
+        if "log_weights" in vars(cls) and "family" not in vars(cls) and cls.family is not None:
+            raise TypeError(
+                f"{cls.__name__} inherits kernels that would ignore its log_weights; subclass Block instead"
+            )
 
     def __init__(
         self, scopes: ArrayLike | Iterable[Any], log_levels: ArrayLike | None = None, **parameters: ArrayLike
@@ -267,6 +275,10 @@ class Block:
         must be functions of a factor's own variables, so that they add no state.
         """
         raise TypeError(f"{type(self).__name__} has helper_states, so it must define links(helpers)")
+
+    def sorted_by(self, ranks: Ints) -> Self:
+        """The same factors, of an exchangeable kind, with each scope in the order of its variables' ranks."""
+        return self.on(np.take_along_axis(self.scopes, ranks[self.scopes].argsort(axis=1), axis=1))
 
     @property
     def prunes(self) -> bool:

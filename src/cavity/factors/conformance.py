@@ -13,11 +13,19 @@ from cavity.factors.family import SLOT, Family, call_linear, call_messages, slot
 
 # The most states that are enumerated, and the entries around each array that show a stray read or write.
 _STATES, _MARGIN = 1 << 12, 1 << 12
+_FACTORS = 8
 
 
 def check_kernels(block: Block, family: Family) -> None:
-    """Send the messages of one factor, and compare its beliefs with those from enumeration."""
-    factor, rng = block.take(slice(0, 1)), np.random.default_rng(0)
+    """Try one factor, or several if they have parameters that a kernel cannot see and their value might use."""
+    varied = len(block.parameters) > 1 and not block.shared
+    for row in np.linspace(0, len(block) - 1, min(len(block), _FACTORS) if varied else 1, dtype=int).tolist():
+        _check_factor(block.take(slice(row, row + 1)), family)
+
+
+def _check_factor(factor: Block, family: Family) -> None:
+    """Send a factor's messages, and compare its beliefs with those from enumeration."""
+    rng, name = np.random.default_rng(0), type(factor).__name__
     starts = np.cumsum([0, *factor.shape])
     # Of a wide factor, most variables keep one state.
     supports, room = [rng.integers(q, size=1) for q in factor.shape], _STATES
@@ -42,7 +50,7 @@ def check_kernels(block: Block, family: Family) -> None:
         out = arrays[2][_MARGIN:-_MARGIN]
         if np.isnan(out).any() or not all(np.isnan([a[:_MARGIN], a[-_MARGIN:]]).all() for a in arrays):
             raise ValueError(
-                f"the kernel of {type(block).__name__} disagrees with the shape of its value, {block.shape}: it must "
+                f"the kernel of {name} disagrees with the shape of its value, {factor.shape}: it must "
                 f"set exactly {len(out)} entries of out, from as many of cavity and {len(own)} of weights, and use "
                 f"at most work_size = {factor.work_size} of work"
             )
@@ -51,7 +59,7 @@ def check_kernels(block: Block, family: Family) -> None:
         if not np.allclose((cavity + out)[entries], expected[entries], rtol=1e-9, atol=1e-9):
             advice = "if it relies on a relation between the levels, give Family a linear= kernel that does not"
             raise ValueError(
-                f"the kernel of {type(block).__name__} sends other messages than its value gives; "
+                f"the kernel of {name} sends other messages than its value gives; "
                 f"{advice if linear else 'mend it, or leave out family to use the table'}"
             )
 

@@ -1,12 +1,12 @@
 """Noisy-OR: an effect that each of its causes may bring about on its own."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cavity._core.arrays import Floats, Indices, Records, log_of, real_array, require
+from cavity._core.arrays import Floats, Indices, Ints, Records, log_of, real_array, require
 from cavity._core.jit import as_index, inline
 from cavity._simd.lanes import Strip, lane, zero
 from cavity._simd.rings import Ring
@@ -105,7 +105,7 @@ class NoisyOr(Block):
 
     states = 2
     family = Family(noisy_or_messages, draw=noisy_or_draw)
-    sums_only = True
+    sums_only = exchangeable = True
 
     strengths: Floats
     leak: Floats
@@ -124,12 +124,7 @@ class NoisyOr(Block):
         leak = one_or_each(leak, count, "leak")
         rows = len(strengths) if strengths.ndim == 2 and len(leak) == 1 else len(leak)
         chances = np.hstack([np.broadcast_to(strengths, (rows, causes)), np.broadcast_to(leak[:, None], (rows, 1))])
-        # The kernels' weights are 1 - p and p for each cause, and then for the leak. Engines take the largest and the
-        # smallest level for the range of a factor's values, so 1 and the least positive Π (1 - p) follow.
-        misses = _log_complement(chances)
-        pairs = np.stack([misses, log_of(chances)], axis=-1).reshape(rows, 2 * causes + 2)
-        levels = np.column_stack([pairs, np.zeros(rows), misses.sum(axis=1, where=misses > -np.inf)])
-        super().__init__(scopes, levels, strengths=chances[:, :-1], leak=chances[:, -1])
+        super().__init__(scopes, _levels(chances), strengths=chances[:, :-1], leak=chances[:, -1])
 
     @property
     def _log_chances(self) -> Floats:
@@ -148,6 +143,13 @@ class NoisyOr(Block):
             quiet = np.hstack([quiet, quiet + miss])
         return np.stack([quiet, _log_rest(quiet)], axis=-1).reshape(len(quiet), *self.shape)
 
+    def sorted_by(self, ranks: Ints) -> Self:
+        causes, order = self.scopes[:, :-1], ranks[self.scopes[:, :-1]].argsort(axis=1)
+        scopes = np.hstack([np.take_along_axis(causes, order, axis=1), self.scopes[:, -1:]])
+        strengths = np.take_along_axis(np.broadcast_to(self.strengths, causes.shape), order, axis=1)
+        chances = np.column_stack([strengths, np.broadcast_to(self.leak, len(self))])
+        return self.on(scopes, log_levels=_levels(chances), strengths=strengths, leak=chances[:, -1])
+
     @property
     def helper_states(self) -> tuple[int, ...]:
         return (2,) * (self.arity - 1)
@@ -161,6 +163,17 @@ class NoisyOr(Block):
         tables[:, 1, :, 1] = tables[:, 0, 0, 0] = 0.0
         tables[:, 0, 1] = chances[:, :-1].reshape(-1, 2)
         return [(helpers[:, :1], chances[:, -1]), (steps, tables)]
+
+
+def _levels(chances: Floats) -> Floats:
+    """The kernels' weights are 1 - p and p for each cause, and then for the leak.
+
+    Engines take the largest and the smallest level for the range of a factor's values, so 1 and the least positive
+    Π (1 - p) follow.
+    """
+    misses = _log_complement(chances)
+    pairs = np.stack([misses, log_of(chances)], axis=-1).reshape(len(chances), 2 * chances.shape[1])
+    return np.column_stack([pairs, np.zeros(len(chances)), misses.sum(axis=1, where=misses > -np.inf)])
 
 
 def _probabilities(value: ArrayLike, name: str) -> Floats:

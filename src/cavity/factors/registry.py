@@ -27,17 +27,19 @@ def families_of(blocks: Sequence[Block]) -> tuple[Family, ...]:
 
 def for_engines(blocks: Sequence[Block]) -> tuple[Block, ...]:
     """Each block in its own form if the engines can use that, and else as tables."""
-    forms, limited = list(blocks), []
+    forms, limited, checked = list(blocks), [], set()
     for number, block in enumerate(blocks):
-        if block.family in COMMON or not len(block):
+        # The test suite holds the package's own kinds against their tables.
+        ours = type(block).level.__module__.startswith("cavity.")
+        if (ours and block.family in COMMON) or not len(block):
             continue
         if block.arity < 2 or not block.has_levels or (block.family is None and block.helper_states is None):
             forms[number] = as_table(block)
         elif block.family is None or block.sums_only:
             limited.append((math.prod(block.shape), number))
-        # The test suite holds the package's own kernels against their tables.
-        elif not block.family.messages.__wrapped__.__module__.startswith("cavity."):  # type: ignore[attr-defined]
+        elif not ours and (len(block.parameters) > 1 or block.form not in checked):
             check_kernels(block, block.family)
+            checked.add(block.form)
     total = 0
     for size, number in sorted(limited):
         total += size * len(blocks[number]) * (size > _SMALL_TABLE)
@@ -48,5 +50,5 @@ def for_engines(blocks: Sequence[Block]) -> tuple[Block, ...]:
 
 def as_table(block: Block) -> Table:
     """The same placed factors as full tables."""
-    tables = block.log_tables()
+    tables = block.log_tables() if block.has_levels else block.log_levels
     return Table.unchecked(block.scopes, block.shape, tables.reshape(len(tables), math.prod(block.shape)))

@@ -10,6 +10,7 @@ import numpy as np
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Indices, Ints, require
 from cavity.factors.block import Block, Piece
 from cavity.structure.graph import FactorGraph
+from cavity.structure.path_order import path_ranks
 
 # A factor with a larger table is decomposed, if its kind can be and that makes it smaller.
 _LARGEST_TABLE = 64
@@ -54,7 +55,7 @@ def tabulate(graph: FactorGraph) -> tuple[Tables, Indices]:
     ]
     cardinalities, size = np.concatenate([graph.cardinalities, *added]), graph.size
     pieces: list[Piece] = []
-    for block, linked in zip(graph.groups, chained, strict=True):
+    for block, linked in zip(_strung(graph, chained), chained, strict=True):
         if linked:
             count = len(block.helper_states or ())
             helpers = np.arange(size, size := size + len(block) * count, dtype=np.int32)
@@ -62,6 +63,16 @@ def tabulate(graph: FactorGraph) -> tuple[Tables, Indices]:
         else:
             pieces.append((block.scopes, block.log_tables()))
     return flatten(pieces), cardinalities
+
+
+def _strung(graph: FactorGraph, chained: list[bool]) -> list[Block]:
+    """The groups, with the variables of chains in one good order wherever their kind allows any order."""
+    movable = [linked and block.exchangeable for block, linked in zip(graph.groups, chained, strict=True)]
+    if not any(movable):
+        return graph.groups
+    narrow = [block for block, linked in zip(graph.groups, chained, strict=True) if not linked]
+    ranks = path_ranks(graph.size, list(compress(graph.groups, chained)), narrow)
+    return [block.sorted_by(ranks) if moves else block for block, moves in zip(graph.groups, movable, strict=True)]
 
 
 def _checked(block: Block, pieces: list[Piece], cardinalities: Indices) -> list[Piece]:

@@ -15,11 +15,13 @@ from cavity.models.model import Model
 from cavity.plot import style
 from cavity.plot.graph import draw_factors, draw_interactions
 from cavity.plot.lattice import draw_lattice, shade_couplings
+from cavity.plot.messages import draw_messages, is_small
 from cavity.plot.network import draw_network
 from cavity.plot.shading import shade, states_of
 from cavity.plot.terms import bonds_of, terms_of
 from cavity.plot.view import Kind, View, choose_view
 from cavity.results.best_state import BestState
+from cavity.results.factor_names import FactorNames, Names
 from cavity.results.posterior import Posterior
 
 _PLANE = axis_of(("x", "y"), "coordinate", "a picture")
@@ -41,6 +43,8 @@ def draw(
     positions: Mapping[Any, ArrayLike] | ArrayLike | None = None,
     shape: tuple[int, int] | None = None,
     labels: bool | None = None,
+    messages: bool = False,
+    factor_names: Names | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw a model, with the marginals of a `Posterior` or the state of a `BestState`. A result alone will do.
@@ -57,10 +61,20 @@ def draw(
     Best state (exact)
     """
     model, result = _model_and_result(model, result)
+    names = FactorNames(model, factor_names) if factor_names is not None else result.naming if result else None
+    if messages or factor_names is not None:
+        if kind not in (None, "factor"):
+            raise ValueError(f"messages and factor_names go on a factor graph, so kind must be 'factor', not {kind!r}")
+        if messages and (result is None or result.model.factors != model.factors):
+            raise ValueError("messages=True needs a result of this very model, such as infer(model, method=BP())")
+        kind = "factor"
     view = choose_view(model, kind=kind, variables=variables, radius=radius, shape=shape, placed=positions is not None)
     points = None if positions is None else _points(view, positions)
     if view.kind == "bayesian":
         ax = draw_network(view, result, points, ax=ax, labels=labels)
+    elif messages or factor_names is not None or (view.kind == "factor" and names is not None and is_small(view)):
+        shown = result.messages if result and messages else None
+        ax = draw_messages(view, shown, names or FactorNames(model), shade(view, result), points, ax=ax, labels=labels)
     else:
         shading, states = shade(view, result), states_of(result) if isinstance(result, BestState) else None
         terms = [] if view.kind == "lattice" and isinstance(result, Posterior) else terms_of(model, view.places, states)
@@ -72,7 +86,7 @@ def draw(
                 ax = draw_lattice(view.shape, bonds, shading if result else shade_couplings(bonds, shading), ax)
             else:
                 ax = draw_interactions(view, bonds, shading, points, ax=ax, labels=labels)
-    ax.set_title(f"{_TITLES[view.kind]}, {view.caption}{_subtitle(result)}", fontsize=11)
+    ax.set_title(f"{_TITLES[view.kind]}, {view.caption}{_subtitle(result, messages)}", fontsize=11)
     return style.figure_of(ax)
 
 
@@ -106,9 +120,12 @@ def _points(view: View, positions: Mapping[Any, ArrayLike] | ArrayLike) -> Float
     return points[rows]
 
 
-def _subtitle(result: Posterior | BestState | None) -> str:
+def _subtitle(result: Posterior | BestState | None, messages: bool) -> str:
     if result is None:
         return ""
     beta = "" if result.conditions.beta == 1 else f" at β = {result.conditions.beta:.4g}"
     what = "Marginals" if isinstance(result, Posterior) else "Best state" + " found" * (result.guarantee != "exact")
+    if messages:
+        swept = f" after {result.sweeps} sweep{'s' * (result.sweeps != 1)}" if result.method == "bp" else ""
+        what += f" and {'messages' if isinstance(result, Posterior) else 'max-product messages'}{swept}"
     return f"\n{what}{beta} ({style.trust(result)})"

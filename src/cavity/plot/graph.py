@@ -151,14 +151,14 @@ def draw_factors(view: View, terms: list[Terms], shading: Shading, points: Float
     if points is None:
         points = graph_layout(count + int(np.count_nonzero(arities > 1)), edges[joining])
     else:
-        points = _with_centres(points, edges[joining], view.shape)
+        points = with_centres(points, edges[joining], view.shape)
     segments = points[edges[joining]]
     if view.shape:
         steps = segments[:, 1] - segments[:, 0]
         behind = _wraps(steps - 0.5 * np.sign(steps), view.shape)
         segments[behind, 1] = segments[behind, 0] - 0.5 * np.sign(steps[behind])
     hosts = members[~joining]
-    leaves = _leaves(points, members[joining], segments[:, 1] - segments[:, 0], hosts)
+    leaves = leaves_beside(points, members[joining], segments[:, 1] - segments[:, 0], hosts)
     sheet = Sheet(view, points, margin=1.0 if len(leaves) else 0.7, **sheet_options)
     if len(leaves):
         sheet.node *= 0.8
@@ -210,7 +210,7 @@ def _wraps(steps: Floats, shape: tuple[int, int]) -> Bools:
     return np.asarray(across & (lengths.max(axis=1) > 1))
 
 
-def _with_centres(points: Floats, edges: Ints, shape: tuple[int, int] | None) -> Floats:
+def with_centres(points: Floats, edges: Ints, shape: tuple[int, int] | None) -> Floats:
     """Add a place for each factor amid its variables, or just outside a lattice for a bond around its back."""
     if not len(edges):
         return points
@@ -223,7 +223,7 @@ def _with_centres(points: Floats, edges: Ints, shape: tuple[int, int] | None) ->
     return spread(np.concatenate([points, centres]), 0.35 * spacing(points), fixed=len(points))
 
 
-def _leaves(points: Floats, members: Ints, steps: Floats, hosts: Ints) -> Floats:
+def leaves_beside(points: Floats, members: Ints, steps: Floats, hosts: Ints, reach: float = 0.48) -> Floats:
     """Places for the factors on one variable: beside it, in the widest angle that its lines and its name leave."""
     taken = {host: [-math.pi / 2] for host in hosts.tolist()}
     for variable, angle in zip(members.tolist(), np.arctan2(steps[:, 1], steps[:, 0]).tolist(), strict=True):
@@ -234,4 +234,4 @@ def _leaves(points: Floats, members: Ints, steps: Floats, hosts: Ints) -> Floats
         gaps = np.diff(angles, append=angles[0] + 2 * math.pi).round(6)
         chosen.append(angles[gaps.argmax()] + gaps.max() / 2)
         taken[host].append(chosen[-1])
-    return np.asarray(points[hosts] + 0.48 * spacing(points) * np.stack([np.cos(chosen), np.sin(chosen)], axis=1))
+    return np.asarray(points[hosts] + reach * spacing(points) * np.stack([np.cos(chosen), np.sin(chosen)], axis=1))

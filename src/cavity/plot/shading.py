@@ -56,7 +56,7 @@ def shade(view: View, answer: Posterior | BestState | None) -> Shading:
     if most == 2:
         if _are_spins(view):
             return by_scale(blank, shares[:, 0] - shares[:, 1], _TWO_STATES, -1, 1, "magnetization ⟨s⟩")
-        return by_scale(blank, shares[:, 1], _TWO_STATES.reversed(), 0, 1, f"probability of {_state_names(view)[1]}")
+        return by_scale(blank, shares[:, 1], _TWO_STATES.reversed(), 0, 1, f"probability of {state_names(view)[1]}")
     # Without room for a pie, the likeliest state's colour fades to white as its lead over the next one vanishes.
     shading = _by_state(view, blank, shares.argmax(axis=1).astype(np.int32), "")
     ranked = np.sort(shares, axis=1)
@@ -105,12 +105,12 @@ def _by_state(view: View, blank: Shading, states: Indices, label: str) -> Shadin
     most = int(view.model.cardinalities[view.shown].max())
     if most > len(_STATE_COLORS):
         return by_scale(blank, states.astype(float), colormaps["viridis"], 0, most - 1, f"{label}'s index")
-    named = zip(_state_names(view), _STATE_COLORS, strict=False)
+    named = zip(state_names(view), _STATE_COLORS, strict=False)
     keys = [style.key(name, "o", color=color, markersize=8) for name, color in named]
     return replace(blank, colors=_STATE_COLORS[states], keys=keys)
 
 
-def _state_names(view: View) -> list[str]:
+def state_names(view: View) -> list[str]:
     """The names that all drawn variables give their states, or else the numbers."""
     if _are_spins(view):
         return ["spin +1", "spin −1"]

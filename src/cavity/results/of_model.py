@@ -1,16 +1,15 @@
 """What the results that speak of a model's variables share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 from cavity.inference.beliefs import Beliefs
 from cavity.models.conditions import Conditions
 from cavity.models.model import Model
+from cavity.results.factor_names import FactorNames, Names
 from cavity.results.messages import Messages
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -19,13 +18,43 @@ class OfModel:
     conditions: Conditions
     beliefs: Beliefs | None = None
     limits: dict[str, Any] = field(default_factory=dict)
+    naming: FactorNames | None = None
 
     @property
     def messages(self) -> Messages:
-        """The messages on the model's own factor graph."""
+        """The messages on the model's own factor graph. `method=BP()` always leaves them."""
+        return Messages(self.model, self._own_beliefs, self._names, self.limits)
+
+    @property
+    def factor_names(self) -> list[Any]:
+        """Every factor's name, block after block: "f0", "f1" and so on, unless `with_factor_names` gave others."""
+        return list(self._names.all)
+
+    def with_factor_names(self, factor_names: Names) -> Self:
+        """Name the factors, for `messages`, `bethe_terms` and `draw`.
+
+        Parameters
+        ----------
+        factor_names : list or dict
+            A name for every factor, block after block, or {index into `model.factors`: a name for each of its
+            factors}. One string for a block, such as "check", stands for "check[0]", "check[1]" and so on.
+
+        Returns
+        -------
+        Posterior or BestState
+            The same answer with these names. Nothing is solved again.
+        """
+        return replace(self, naming=FactorNames(self.model, factor_names))
+
+    @cached_property
+    def _names(self) -> FactorNames:
+        return FactorNames(self.model) if self.naming is None else self.naming
+
+    @property
+    def _own_beliefs(self) -> Beliefs:
         if self.beliefs is None or self.beliefs.graph.blocks != self.model.factors:
             raise ValueError("this answer has no messages on the model's own graph; use method=BP()")
-        return Messages(self.beliefs, self.limits)
+        return self.beliefs
 
 
 def state_labels(model: Model) -> Iterator[tuple[Any, Any]]:

@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 from cavity._core.arrays import Floats, Indices, Seed, generator, whole_number
 from cavity._core.job import Job, Progress
 from cavity._core.labelled import plain_array
+from cavity.inference.answer import Guarantee
 from cavity.inference.solution import Solution, Stability
+from cavity.results.bethe_terms import BetheTerms, bethe_arrays
+from cavity.results.factor_names import block_number
 from cavity.results.marginals import Marginals
-from cavity.results.messages import block_number
 from cavity.results.notebook import html_table
 from cavity.results.of_model import OfModel, state_labels
 from cavity.results.partition_function import PartitionFunction
@@ -59,6 +61,13 @@ class Posterior(PartitionFunction, OfModel):
         if self.beta:
             return -self.log_z / self.beta + 0.0
         return math.copysign(math.inf, -self.log_z) if self.log_z else self.energy
+
+    @cached_property
+    def bethe_terms(self) -> BetheTerms:
+        """The terms F_a, F_i and F_ia of the Bethe free entropy, from `messages`."""
+        arrays = bethe_arrays(self._own_beliefs, self.conditions)
+        guarantee: Guarantee = "exact" if self.guarantee == "exact" else "estimate"
+        return BetheTerms(*arrays, guarantee, self.converged, self.model, self._names)
 
     def joint(self, variables: Iterable[Hashable]) -> Floats:
         """The joint marginal of a few variables, with an axis for each in the order asked."""

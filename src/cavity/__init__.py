@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from cavity.io.formats.uai.query import read_query
     from cavity.io.formats.uai.results import read_result, write_result
     from cavity.io.model_files import read, write
+    from cavity.iteration import iterate
     from cavity.models.model import Model
     from cavity.models.spin_models import cut_weight, ising, potts
     from cavity.physics.curve import Curve
@@ -68,6 +69,7 @@ _HOMES = {
     "io.formats.uai.evidence": ("read_evidence", "write_evidence"),
     "io.formats.uai.results": ("read_result", "write_result"),
     "inference.bp.loopy.method": ("BP",),
+    "iteration": ("iterate",),
     "models.model": ("Model",),
     "physics.curve": ("Curve",),
     "physics.disorder": ("DisorderAverage", "disorder_average"),
@@ -88,9 +90,10 @@ __all__ = [
     "Distance", "Exact", "FormatError", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "NoisyOr",
     "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts", "RowPosteriors", "Table", "TaskError",
     "TooLargeError", "TreeReweighted",
-    "as_model", "codes", "cut_weight", "disorder_average", "draw", "examples", "graphs", "infer", "ising", "kernels",
-    "most_probable", "partition_function", "population_dynamics", "potts", "prepare", "read", "read_evidence",
-    "read_query", "read_result", "read_rows", "sweep", "top_states", "write", "write_evidence", "write_result",
+    "as_model", "codes", "cut_weight", "disorder_average", "draw", "examples", "graphs", "infer", "ising", "iterate",
+    "kernels", "most_probable", "partition_function", "population_dynamics", "potts", "prepare", "read",
+    "read_evidence", "read_query", "read_result", "read_rows", "sweep", "top_states", "write", "write_evidence",
+    "write_result",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

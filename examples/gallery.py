@@ -70,6 +70,13 @@ def network():
     return cv.draw(cv.infer(garden, evidence={"grass": "wet", "road": "dry"}))
 
 
+def code_messages():
+    received = np.array([1, 0, 0, 0, 0, 1, 0])
+    channel = cv.Table(np.arange(7)[:, None], np.where(received[:, None] == [0, 1], 0.9, 0.1))
+    *_, post = cv.iterate(cv.Model([2] * 7, [cv.Parity([[0, 1, 2], [0, 3, 4], [0, 5, 6]]), channel]))
+    return cv.draw(post, messages=True, factor_names={0: ["a", "b", "c"], 1: "y"})
+
+
 def convergence():
     edges = cv.graphs.random_regular(1000, 3, rng=0)
     glass = cv.ising(edges, np.random.default_rng(0).choice([-1.0, 1.0], len(edges)), fields=0.1)
@@ -79,5 +86,6 @@ def convergence():
 
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
-    for picture in (tree, tree_curve, glass_curve, ground_state, factor_graph, heat_map, network, convergence):
+    of_models = (tree, ground_state, factor_graph, heat_map, network, code_messages)
+    for picture in (*of_models, tree_curve, glass_curve, convergence):
         save_figure(picture(), IMAGES / f"{picture.__name__.replace('_', '-')}.png", dpi=90)

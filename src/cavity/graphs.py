@@ -13,8 +13,22 @@ __all__ = ["chain", "erdos_renyi", "lattice", "random_regular", "random_tree"]
 
 
 def chain(n: int, *, periodic: bool = False) -> Ints:
-    """A path through n vertices, or a ring.
+    """A path, or a ring.
 
+    Parameters
+    ----------
+    n : int
+        The number of vertices.
+    periodic : bool, default False
+        Join the last vertex to the first.
+
+    Returns
+    -------
+    ndarray
+        The edges, as an (m, 2) array of vertices.
+
+    Examples
+    --------
     >>> chain(3).tolist()
     [[0, 1], [1, 2]]
     """
@@ -24,8 +38,22 @@ def chain(n: int, *, periodic: bool = False) -> Ints:
 def lattice(shape: int | Sequence[int], *more_sides: int, periodic: bool = False) -> Ints:
     """A grid in any dimension, as `lattice((4, 5))` or `lattice(4, 5)`. Sites are numbered row by row.
 
-    `periodic` wraps every side longer than 2. Shorter sides would only repeat an edge or make a self-loop.
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The lengths of the sides, or of the first.
+    *more_sides : int
+        The lengths of the others.
+    periodic : bool, default False
+        Wrap every side longer than 2. Shorter sides would only repeat an edge or make a self-loop.
 
+    Returns
+    -------
+    ndarray
+        The edges, as an (m, 2) array of sites.
+
+    Examples
+    --------
     >>> len(lattice((4, 5))), len(lattice((4, 5), periodic=True))
     (31, 40)
     """
@@ -45,7 +73,20 @@ def lattice(shape: int | Sequence[int], *more_sides: int, periodic: bool = False
 
 
 def random_tree(n: int, *, rng: Seed = None) -> Ints:
-    """A tree drawn uniformly from the n^(n-2) labelled trees."""
+    """A tree drawn uniformly from the n^(n-2) labelled trees.
+
+    Parameters
+    ----------
+    n : int
+        The number of vertices.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+
+    Returns
+    -------
+    ndarray
+        The edges, as an (n - 1, 2) array of vertices.
+    """
     if whole_number(n, "n") < 2:
         return np.empty((0, 2), dtype=np.int64)
     code = generator(rng).integers(n, size=n - 2)
@@ -55,10 +96,24 @@ def random_tree(n: int, *, rng: Seed = None) -> Ints:
 
 
 def random_regular(n: int, degree: int, *, rng: Seed = None) -> Ints:
-    """A simple graph in which every vertex has `degree` neighbours.
+    """A random simple graph in which every vertex has the same number of neighbours.
 
-    Stubs are paired at random, and the few self-loops and repeats are then swapped with random edges. For a
-    fixed degree the law tends to the uniform one as n grows.
+    Stubs are paired at random, and the few self-loops and repeats are then swapped with random edges. For a fixed
+    degree the law tends to the uniform one as n grows.
+
+    Parameters
+    ----------
+    n : int
+        The number of vertices.
+    degree : int
+        The neighbours of each.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+
+    Returns
+    -------
+    ndarray
+        The edges, as an (m, 2) array of vertices.
     """
     n, degree = whole_number(n, "n"), whole_number(degree, "degree")
     if degree >= max(n, 1) or n * degree % 2:
@@ -76,9 +131,21 @@ def random_regular(n: int, degree: int, *, rng: Seed = None) -> Ints:
 
 
 def erdos_renyi(n: int, mean_degree: float, *, rng: Seed = None) -> Ints:
-    """A graph with each edge present independently, with probability mean_degree / (n - 1).
+    """A random graph with each edge present independently.
 
-    Some vertices may have no edge, so pass `n=` when building a model on it.
+    Parameters
+    ----------
+    n : int
+        The number of vertices. Some may get no edge, so pass `n=` when building a model on the graph.
+    mean_degree : float
+        Each edge has probability mean_degree / (n - 1).
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+
+    Returns
+    -------
+    ndarray
+        The edges, as an (m, 2) array of vertices.
     """
     n, mean_degree = whole_number(n, "n"), non_negative(mean_degree, "mean_degree")
     if mean_degree > max(n - 1, 0):

@@ -31,13 +31,21 @@ _MOST_BLOCKS = 2000
 
 
 class Code:
-    """The words x with H x = 0 modulo 2. It is immutable.
+    """A binary linear code: the words x with H x = 0 modulo 2. It is immutable.
 
-    matrix       H: dense, or any SciPy sparse matrix, of zeros and ones. Rows may be redundant.
-    priors       for decoding syndromes: each bit's probability of being flipped, or one for all
-    observables  a matrix with a row for each parity of the error that a decoder should predict
-    punctured    the bits that are never sent, as their positions or as a Boolean for each bit
+    Parameters
+    ----------
+    matrix : array_like or sparse matrix
+        H, of zeros and ones, with a row for each check. Rows may be redundant.
+    priors : float or array_like, optional
+        For decoding syndromes: each bit's probability of being flipped, or one for all.
+    observables : array_like or sparse matrix, optional
+        A row for each parity of the error that a decoder should predict.
+    punctured : array_like, optional
+        The bits that are never sent, as their positions or as a Boolean for each bit.
 
+    Examples
+    --------
     >>> code = Code([[1, 1, 0], [0, 1, 1], [1, 0, 1]])
     >>> code.n, code.checks, code.k
     (3, 3, 1)
@@ -82,6 +90,7 @@ class Code:
 
     @property
     def rate(self) -> float:
+        """The information that a sent bit carries: k / `sent`."""
         return self.k / max(self.sent, 1)
 
     @property
@@ -96,10 +105,12 @@ class Code:
 
     @property
     def priors(self) -> Floats | None:
+        """Each bit's probability of being flipped, or None."""
         return None if self._priors is None else frozen(self._priors.view())
 
     @property
     def punctured(self) -> Bools:
+        """True for each bit that is never sent."""
         return frozen(self._punctured.view())
 
     @property
@@ -116,7 +127,18 @@ class Code:
         return Rows.of(self._matrix)
 
     def encode(self, bits: ArrayLike) -> Bits:
-        """Turn messages, (k,) or (frames, k), into codewords of all n bits."""
+        """Turn messages into codewords.
+
+        Parameters
+        ----------
+        bits : array_like
+            One message of k bits, or (frames, k).
+
+        Returns
+        -------
+        ndarray of uint8
+            Codewords of all n bits, with each message at the `information_bits`.
+        """
         given = bit_array(bits, "bits")
         messages = sliced(as_frames(given, self.k, "bits"))
         words = np.zeros((len(messages), self.n), dtype=np.uint64)
@@ -125,12 +147,34 @@ class Code:
         return unsliced(words, len(np.atleast_2d(given))).reshape(*given.shape[:-1], self.n)
 
     def syndrome(self, bits: ArrayLike) -> Bits:
-        """H x, for (n,) or (frames, n) bits."""
+        """Find which checks some words fail.
+
+        Parameters
+        ----------
+        bits : array_like
+            One word of n bits, or (frames, n).
+
+        Returns
+        -------
+        ndarray of uint8
+            H x modulo 2, with an entry for each check.
+        """
         given = bit_array(bits, "bits")
         return parities(self.rows, as_frames(given, self.n, "bits")).reshape(*given.shape[:-1], self.checks)
 
     def with_punctured(self, llrs: Any) -> Any:
-        """Check (frames, n) LLRs, or those of the sent bits alone, which get zeros put in for the others."""
+        """Put in an LLR of zero for each punctured bit.
+
+        Parameters
+        ----------
+        llrs : ndarray
+            A row for each frame, with values for the sent bits alone or for all n.
+
+        Returns
+        -------
+        ndarray
+            LLRs of shape (frames, n).
+        """
         if self.sent == self.n or llrs.shape[-1:] != (self.sent,):
             return as_frames(llrs, self.n, "llrs")
         whole = np.zeros((len(as_frames(llrs, self.sent, "llrs")), self.n), dtype=np.result_type(llrs, np.float32))
@@ -140,8 +184,18 @@ class Code:
     def model(self, llrs: ArrayLike | None = None, *, syndrome: ArrayLike | None = None) -> Model:
         """The posterior of the bits, for exact decoding by `infer` (bitwise) and `most_probable` (the whole block).
 
-        A bit's factor is (p(0), p(1)), summing to 1, from `llrs` or else from the priors. So Z is the probability that
-        independent bits would have this `syndrome`, by default zero.
+        Parameters
+        ----------
+        llrs : array_like, optional
+            One frame of ln p(0)/p(1). By default the code's priors are used, if it has any.
+        syndrome : array_like, optional
+            The parity that each check must have, by default zero.
+
+        Returns
+        -------
+        Model
+            The checks, and for each bit a factor (p(0), p(1)) that sums to 1. So Z is the probability that independent
+            bits would have this syndrome.
         """
         wanted = np.zeros(self.checks, dtype=np.uint8) if syndrome is None else bit_array(syndrome, "syndrome")
         if wanted.shape != (self.checks,):

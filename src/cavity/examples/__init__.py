@@ -6,8 +6,20 @@ NAMES = ("pump", "ring")
 
 
 def path(name: str = "pump") -> Path:
-    """The file of an example: "pump", a fault-diagnosis network without loops, or "ring", with one.
+    """Find a small model that comes with cavity.
 
+    Parameters
+    ----------
+    name : {"pump", "ring"}, default "pump"
+        A fault-diagnosis network without loops, or a model with one loop.
+
+    Returns
+    -------
+    pathlib.Path
+        Its UAI file.
+
+    Examples
+    --------
     >>> path("ring").name
     'ring.uai'
     """

@@ -22,9 +22,25 @@ from cavity.models.model import Model
 
 
 def read(path: FilePath, *, format: str | None = None) -> Model:
-    """Read a model, gzipped or not: uai, bif, xmlbif, net, xdsl, fg, cnf, wcnf, maxcut, edges, coo, qubo or sparse.
+    """Read a model from a file.
 
-    The suffix tells the format, unless `format` is given.
+    Parameters
+    ----------
+    path : str or path-like
+        The file. It may be gzipped.
+    format : str, optional
+        One of uai, bif, xmlbif, net, xdsl, fg, cnf, wcnf, maxcut, edges, coo, qubo and sparse. By default the suffix
+        tells it.
+
+    Returns
+    -------
+    Model
+        The model, with the file's names.
+
+    Raises
+    ------
+    FormatError
+        If the file cannot be read. It gives the line and the cause.
     """
     return read_with_format(path, format)[0]
 
@@ -39,9 +55,16 @@ def read_with_format(path: FilePath, format: str | None) -> tuple[Model, str]:
 
 
 def write(model: object, path: FilePath, *, format: str | None = None) -> None:
-    """Write a model, or one of pgmpy, pyAgrum or dimod, as uai, bif, xmlbif, net, xdsl or fg.
+    """Write a model to a file, which is replaced whole or not at all.
 
-    The file is gzipped if its name ends in .gz, and is replaced whole or not at all.
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    path : str or path-like
+        The file. It is gzipped if its name ends in .gz.
+    format : str, optional
+        One of uai, bif, xmlbif, net, xdsl and fg. By default the suffix tells it.
     """
     converted, name = as_model(model), format_of(path, format)
     if name not in WRITERS:

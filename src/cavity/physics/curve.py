@@ -25,13 +25,30 @@ _ENTROPY_NOISE = 1e-9
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Curve:
-    """Arrays with an entry for each of `betas`, in the order given. `size` is the number of variables.
+    """A model's thermodynamics at many temperatures. `sweep` returns it.
 
-    Totals over the model: `log_z`, `free_energy`, `energy`, `entropy`, and `specific_heat` = β² Var(E).
-    For each spin: `magnetization` = mean ⟨s⟩, `overlap` = mean ⟨s⟩², and `susceptibility` = β Var(Σ s) / n.
-    Those three are None unless every variable has two states.
+    The arrays have an entry for each of `betas`, in the order given.
 
-    The eigenvalues are those of `Stability`, and are 0 where no BP was run.
+    Attributes
+    ----------
+    betas : ndarray
+        The inverse temperatures.
+    size : int
+        The number of variables.
+    log_z, energy, entropy, specific_heat : ndarray
+        Totals over the model. The specific heat is β² Var(E).
+    magnetization, overlap, susceptibility : ndarray or None
+        For each spin: the mean of ⟨s⟩, the mean of ⟨s⟩², and β Var(Σ s) / n. None unless every variable has two states.
+    converged : ndarray of bool
+        False where BP's messages had not settled.
+    ferromagnetic_eigenvalue, spin_glass_eigenvalue : ndarray
+        How a sweep of BP amplifies a coherent change of the messages, and a random one. They are 0 where no BP was run.
+    guarantee : str
+        "exact" or "estimate".
+    method : str
+        The engines that were used.
+    exact_cost : Cost or None
+        The `width`, `memory` and `seconds` of an exact answer, if one was passed over for its cost.
     """
 
     betas: Floats
@@ -97,13 +114,33 @@ class Curve:
         return [f"{kind} at {np.count_nonzero(marked)}" for kind, marked in self.failures.items() if marked.any()]
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each β."""
+        """The curve as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `columns`, with a row for each β.
+        """
         import pandas
 
         return pandas.DataFrame(self.columns)
 
     def plot(self, *quantities: str, **options: Any) -> "Figure":
-        """Draw some quantities against β; by default all. The options are those of `plot.curves.plot_curve`."""
+        """Draw some quantities against β, a panel for each.
+
+        Parameters
+        ----------
+        *quantities : str
+            Names from `quantities`, or "stability" for an estimate. By default, all.
+        **options
+            `against="temperature"` puts 1/β on the axis, `per_spin=True` divides the totals by `size`, and `ax` takes a
+            single quantity.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure. Lines are dotted where BP failed.
+        """
         return drawing("curves.plot_curve")(self, *quantities, **options)
 
     def __repr__(self) -> str:

@@ -36,16 +36,40 @@ def disorder_average(
     recheck: int | None = None,
     progress: Progress | None = None,
 ) -> "DisorderAverage":
-    """Average `function(rng)` over `instances` generators, each made from a seed of its own.
+    """Average a function over random instances, on many processes.
 
-    The function returns a number, an array, a dict of those, or a `Curve`. It runs on `workers` local processes, by
-    default one for each core, or on `executor`: any `concurrent.futures` executor, a Dask client, or the address of
-    a Dask scheduler. The numbers are the same either way. Finished instances are added to the file `checkpoint`,
-    and a later call resumes from it. An instance that fails raises a `TaskError` with its seed.
+    Parameters
+    ----------
+    function : callable
+        Takes a NumPy generator, and returns a number, an array, a dict of those, or a `Curve`.
+    instances : int
+        How many times to call it, each time with a generator made from a seed of its own.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+    workers : int, optional
+        Local processes, by default one for each core. The numbers do not depend on it.
+    executor : Executor, Client or str, optional
+        Run there instead: any `concurrent.futures` executor, a Dask client or a scheduler's address.
+    checkpoint : str or path-like, optional
+        A file that finished instances are added to, and that a later call resumes from. It is refused if the function,
+        or anything that it uses, has changed, unless all of its instances can be reproduced in a few seconds.
+    recheck : int, optional
+        After a harmless edit, accept the checkpoint once this many of its instances have been reproduced.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
 
-    A checkpoint is refused if the function, or anything that it uses, has changed, unless all of its instances can
-    be reproduced in a few seconds. After a harmless edit, `recheck=n` accepts it once n of them have been.
+    Returns
+    -------
+    DisorderAverage
+        The means, their standard errors and every instance's value.
 
+    Raises
+    ------
+    TaskError
+        If an instance fails. It has that instance's seed.
+
+    Examples
+    --------
     >>> average = disorder_average(lambda rng: rng.normal() ** 2, 1000, rng=0, workers=1)
     >>> abs(average.mean - 1) < 3 * average.error
     True
@@ -85,13 +109,24 @@ def disorder_average(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DisorderAverage:
-    """`mean` and its standard `error` have the form that the function returned; a `Curve` gives a dict of quantities.
+    """Means over random instances. `disorder_average` returns them.
 
-    `values` has that form too, with the instances along a new first axis. Instance k is
-    `function(np.random.default_rng(seeds[k]))`, and `rng=seed` repeats the whole run.
-
-    For curves, `exact_share` is the share of instances that were solved exactly, and `reliable_share` has, for each
-    of `betas`, the share that were `Curve.reliable`. Otherwise all three are None.
+    Attributes
+    ----------
+    mean, error : float, ndarray or dict
+        The mean and its standard error, in the form that the function returned. A `Curve` gives a dict of quantities.
+    values : ndarray or dict
+        The same form, with the instances along a new first axis.
+    seeds : sequence of int
+        Instance k is `function(np.random.default_rng(seeds[k]))`.
+    seed : int
+        `rng=seed` repeats the whole run.
+    betas : ndarray or None
+        For curves, their inverse temperatures.
+    exact_share : float or None
+        For curves, the share of instances that were solved exactly.
+    reliable_share : ndarray or None
+        For curves, the share that were `Curve.reliable` at each of `betas`.
     """
 
     mean: Any
@@ -105,6 +140,7 @@ class DisorderAverage:
 
     @property
     def instances(self) -> int:
+        """How many instances were averaged."""
         return len(self.seeds)
 
     @property
@@ -149,13 +185,32 @@ class DisorderAverage:
         return ", ".join(words)
 
     def to_frame(self) -> "pandas.DataFrame":
-        """The table of `columns`."""
+        """The means and errors as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table of `columns`.
+        """
         import pandas
 
         return pandas.DataFrame(self.columns)
 
     def plot(self, *quantities: str, title: str | None = None) -> "Figure":
-        """Draw some quantities of averaged curves against β, by default all, in bands of one standard error."""
+        """Draw averaged curves against β, in bands of one standard error.
+
+        Parameters
+        ----------
+        *quantities : str
+            Names from `quantities`. By default, all.
+        title : str, optional
+            The figure's title.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A panel for each quantity.
+        """
         return drawing("averages.plot_average")(self, *quantities, title=title)
 
     def __repr__(self) -> str:

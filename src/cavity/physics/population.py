@@ -47,17 +47,46 @@ def population_dynamics(
     progress: Progress | None = None,
     rng: Seed = None,
 ) -> "Population":
-    """Thermodynamics for each spin of E = -Σ J s_1 … s_p - Σ h s on an infinite random graph, at one β or many.
+    """Estimate the thermodynamics of E = -Σ J s_1 … s_p - Σ h s on an infinite random graph.
 
-    A law is one number, a list of equally likely values, {value: probability}, or a frozen scipy.stats law.
-    `degrees` is the law of the number of terms at a spin, or else `mean_degree` gives a Poisson law. `couplings`
-    and `fields` can also be "±J", "gaussian", or a function of (rng, size).
+    A *law* is one number, a list of equally likely values, {value: probability}, or a frozen scipy.stats law.
 
-    `start` chooses among solutions that coexist. "ordered" has all spins "up" or "down", whichever the laws favour.
+    Parameters
+    ----------
+    degrees : law, optional
+        The number of terms at a spin.
+    mean_degree : float, optional
+        The mean of a Poisson law, in place of `degrees`.
+    couplings, fields : law, str or callable
+        The laws of J and h, by default 1 and 0. They can also be "±J", "gaussian", or a function of (rng, size).
+    p : int, default 2
+        The spins in each term.
+    beta : float or array_like, default 1
+        One inverse temperature, or many.
+    start : {"ordered", "up", "down", "paramagnet"}, default "ordered"
+        Chooses among solutions that coexist. "ordered" has all spins "up" or "down", whichever the laws favour.
+    size : int, default 10000
+        The messages in a population.
+    populations : int, default 10
+        How many independent populations to run.
+    sweeps : int, default 200
+        The length of the run. Its second half is averaged.
+    max_sweeps : int, optional
+        While that half differs from the quarter before it, the run is doubled, up to this. The default is 8 × `sweeps`.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
 
-    Independent `populations` of `size` messages run for `sweeps`, and the second half is averaged. While that differs
-    from the quarter before it, the run is doubled, up to `max_sweeps`, which is 8 × `sweeps` by default.
+    Returns
+    -------
+    Population
+        The values for each spin, with standard errors.
 
+    Examples
+    --------
     >>> glass = population_dynamics(degrees=6, couplings="±J", beta=1 / 0.8, rng=0)
     >>> print(f"{glass.energy:.2f} {glass.overlap:.2f}", glass.stable)
     -1.82 0.69 False
@@ -84,12 +113,30 @@ def population_dynamics(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Population:
-    """Values for each spin: numbers for one β, and arrays for many. `errors` has the standard error of each, by name.
+    """The thermodynamics of an infinite random graph. `population_dynamics` returns it.
 
-    `magnetization` is E⟨s⟩ and `overlap` is E⟨s⟩². `spin_glass_eigenvalue` is the factor by which the variance of a
-    small perturbation grows in each step through the graph. `ferromagnetic_eigenvalue` is that of a coherent one, on a
-    paramagnet that symmetry holds, and else 0. `fields` holds draws of the local field H, where ⟨s⟩ = tanh βH, along
-    its last axis. `converged` is False where the averages still drifted after `sweeps`.
+    Values are for each spin. They are numbers for one β, and arrays for many.
+
+    Attributes
+    ----------
+    beta, log_z, free_energy, energy, entropy : float or ndarray
+        The inverse temperature, and the thermodynamics there.
+    magnetization, overlap : float or ndarray
+        The means over spins of ⟨s⟩ and of ⟨s⟩².
+    spin_glass_eigenvalue : float or ndarray
+        The factor by which the variance of a small perturbation grows in each step through the graph.
+    ferromagnetic_eigenvalue : float or ndarray
+        That of a coherent perturbation, on a paramagnet that symmetry holds, and otherwise 0.
+    errors : dict
+        The standard error of each value, by name.
+    fields : ndarray
+        Draws of the local field H, where ⟨s⟩ = tanh βH, along the last axis.
+    converged : bool or ndarray
+        False where the averages still drifted at the end.
+    sweeps : int or ndarray
+        The sweeps that were run.
+    guarantee : str
+        Always "estimate".
     """
 
     beta: Any
@@ -132,7 +179,13 @@ class Population:
         return {name: np.atleast_1d(values) for name, values in columns.items()}
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each β."""
+        """The values as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `columns`, with a row for each β.
+        """
         import pandas
 
         return pandas.DataFrame(self.columns)

@@ -49,11 +49,40 @@ def sweep(
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> Curve:
-    """Return ln Z, the free energy, energy, entropy and specific heat at every β, and for spins their order too.
+    """Find a model's thermodynamics at many temperatures.
 
-    `betas` defaults to 100 values from 0.1 to 4. The options are those of `infer`, and the limits are for the whole
-    sweep. It is exact wherever that is affordable. Elsewhere BP goes from hot to cold, each run starting from the last.
+    It is exact wherever that is affordable. Elsewhere BP goes from hot to cold, each run starting from the last.
 
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    betas : array_like, optional
+        The inverse temperatures. The default is 100 values from 0.1 to 4.
+    evidence : dict, optional
+        The observations, as {variable: state}.
+    likelihoods : dict or array_like, optional
+        Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
+    method : Exact or BP, optional
+        Insist on one of the two.
+    time_limit : float, optional
+        Seconds for the whole sweep.
+    memory : float or str, optional
+        Bytes, or a size such as "8GB". Exact inference trades time to stay within it.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+
+    Returns
+    -------
+    Curve
+        ln Z, the free energy, energy, entropy and specific heat at every β, and for spins their order too.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> curve = cv.sweep(cv.ising([[0, 1]], 1.0), betas=[0.0, 1.0])
     >>> curve.energy.round(4), curve.specific_heat.round(4), curve.guarantee

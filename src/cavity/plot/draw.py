@@ -47,13 +47,45 @@ def draw(
     factor_names: Names | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw a model, with the marginals of a `Posterior` or the state of a `BestState`. A result alone will do.
+    """Draw a model, alone or with an answer on it.
 
-    `kind` is "interaction", "factor", "lattice" (a heat map) or "bayesian", and by default follows the model.
-    `variables` draws only those, and all within `radius` steps of them. `positions` gives each variable's (x, y), as
-    a dict or an (n, 2) array. `shape` is (rows, columns), for variables that lie on a grid row by row. `labels` shows
-    or hides the names, which by default appear in small pictures.
+    Parameters
+    ----------
+    model : Model, Posterior or BestState
+        What to draw. A result alone will do.
+    result : Posterior or BestState, optional
+        The marginals, or the state, to colour the variables by.
+    kind : {"interaction", "factor", "lattice", "bayesian"}, optional
+        The kind of picture, where "lattice" is a heat map. By default it follows the model.
+    variables : list, optional
+        Draw only these.
+    radius : int, default 0
+        Also draw all within this many steps of `variables`.
+    positions : dict or array_like, optional
+        Each variable's (x, y), as a dict or an (n, 2) array.
+    shape : tuple of int, optional
+        (rows, columns), for variables that lie on a grid row by row.
+    labels : bool, optional
+        Show or hide the names. By default they appear in small pictures.
+    messages : bool, default False
+        Draw the factor graph with the result's two messages on every edge. It can have up to 80 edges.
+    factor_names : list or dict, optional
+        Draw the factor graph with these names on the factors, given as for `Posterior.with_factor_names`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
 
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure. Its title says how far to trust the answer.
+
+    Raises
+    ------
+    TooLargeError
+        If the picture would be too crowded to read.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> triangle = cv.ising([[0, 1], [1, 2], [0, 2]], [1.0, 2.0, -0.5])
     >>> print(draw(cv.most_probable(triangle)).axes[0].get_title())

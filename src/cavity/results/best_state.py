@@ -16,11 +16,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BestState(Answer, OfModel):
-    """The most probable state, or for an "estimate" the best one found.
+    """The most probable state, or the best one found if it is not "exact". `most_probable` returns it.
 
-    `states` holds the state indices of the variables at `positions`: all in order, or those of `over`.
-    `log_weight` is that state's own β Σ ln ψ plus its log
-    likelihoods, not normalised. It is -inf if no state of positive weight was found.
+    Attributes
+    ----------
+    model : Model
+        The model that was asked.
+    states : ndarray of int
+        The state indices of the variables at `positions`.
+    positions : sequence of int
+        All the variables in order, or those of `over`.
+    log_weight : float
+        The state's own β Σ ln ψ plus its log likelihoods, not normalised. It is -inf if no state of positive weight was
+        found.
+    guarantee : str
+        "exact", "bounded" (certain bounds come with it) or "estimate".
+    method : str
+        The engines that were used.
+    converged : bool
+        False if BP stopped before its messages had settled. The numbers may then be far off.
+    residuals : ndarray
+        For each sweep of BP, the largest relative change that any message asked for, from 0 to 1.
+    exact_cost : Cost or None
+        The `width`, `memory` and `seconds` of an exact answer, if one was passed over for its cost.
+    sampling : Sampling or None
+        The samples' own estimates and standard errors, if any were drawn.
+    interrupted : bool
+        Whether Ctrl-C ended the work.
     """
 
     positions: Sequence[int]
@@ -39,7 +61,13 @@ class BestState(Answer, OfModel):
         return {self.model.variables[i]: self.model.states_at(i)[state] for i, state in chosen}
 
     def to_frame(self) -> "pandas.DataFrame":
-        """The assignment, with columns variable and state."""
+        """The assignment as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each variable, with columns variable and state.
+        """
         import pandas
 
         return pandas.DataFrame(list(self.assignment.items()), columns=["variable", "state"])

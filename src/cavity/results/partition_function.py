@@ -11,7 +11,27 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PartitionFunction(Answer):
-    """ln Z, with evidence and likelihoods included. From BP it is the Bethe free entropy."""
+    """ln Z, and how far to trust it. `partition_function` returns it.
+
+    Attributes
+    ----------
+    log_z : float
+        The natural logarithm of Z, with evidence and likelihoods included. From BP it is the Bethe free entropy.
+    guarantee : str
+        "exact", "bounded" (certain bounds come with it) or "estimate".
+    method : str
+        The engines that were used.
+    converged : bool
+        False if BP stopped before its messages had settled. The numbers may then be far off.
+    residuals : ndarray
+        For each sweep of BP, the largest relative change that any message asked for, from 0 to 1.
+    exact_cost : Cost or None
+        The `width`, `memory` and `seconds` of an exact answer, if one was passed over for its cost.
+    sampling : Sampling or None
+        The samples' own estimates and standard errors, if any were drawn.
+    interrupted : bool
+        Whether Ctrl-C ended the work.
+    """
 
     log_z: float
 

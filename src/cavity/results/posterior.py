@@ -27,21 +27,58 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Posterior(PartitionFunction, OfModel):
-    """The distribution of a model under evidence. All but the marginals and ln Z is computed when asked for."""
+    """The distribution of a model under evidence. `infer` returns it.
+
+    All but the marginals and ln Z is computed when asked for.
+
+    Attributes
+    ----------
+    model : Model
+        The model that was asked.
+    log_z : float
+        The natural logarithm of Z, with evidence and likelihoods included. From BP it is the Bethe free entropy.
+    guarantee : str
+        "exact", "bounded" (certain bounds come with it) or "estimate".
+    method : str
+        The engines that were used.
+    converged : bool
+        False if BP stopped before its messages had settled. The numbers may then be far off.
+    residuals : ndarray
+        For each sweep of BP, the largest relative change that any message asked for, from 0 to 1.
+    exact_cost : Cost or None
+        The `width`, `memory` and `seconds` of an exact answer, if one was passed over for its cost.
+    sampling : Sampling or None
+        The samples' own estimates and standard errors, if any were drawn.
+    interrupted : bool
+        Whether Ctrl-C ended the work.
+    """
 
     solution: Solution
     rng: Seed = None
 
     @property
     def beta(self) -> float:
+        """The inverse temperature β of the question."""
         return self.conditions.beta
 
     @cached_property
     def marginals(self) -> Marginals:
+        """Every variable's marginal, by position. If all have q states, it computes as an (n, q) array does."""
         return Marginals(self.solution.marginals, self.solution.graph.offsets)
 
     def marginal(self, variable: Hashable) -> Floats:
-        """The probabilities of a variable's states, in their order."""
+        """The probabilities of one variable's states.
+
+        Parameters
+        ----------
+        variable : hashable
+            Its name, or its index if the model has no names.
+
+        Returns
+        -------
+        ndarray
+            A probability for each state, in the order of `model.states(variable)`.
+        """
         return self.marginals[self.model.index(variable)]
 
     @property
@@ -70,7 +107,18 @@ class Posterior(PartitionFunction, OfModel):
         return BetheTerms(*arrays, guarantee, self.converged, self.model, self._names)
 
     def joint(self, variables: Iterable[Hashable]) -> Floats:
-        """The joint marginal of a few variables, with an axis for each in the order asked."""
+        """The joint marginal of a few variables.
+
+        Parameters
+        ----------
+        variables : list
+            Different variables, in any order.
+
+        Returns
+        -------
+        ndarray
+            Probabilities, with an axis for each variable in the order asked.
+        """
         positions = self.model.distinct_indices(variables, "variables")
         size = math.prod(int(self.model.cardinalities[i]) for i in positions)
         Job(**self.limits).reserve(
@@ -79,12 +127,36 @@ class Posterior(PartitionFunction, OfModel):
         return self.solution.joint(positions)
 
     def correlation(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
-        """⟨s_i s_j⟩ - ⟨s_i⟩⟨s_j⟩ of two-state variables, with state 0 as spin +1. Arrays of them broadcast."""
+        """The covariance ⟨s_i s_j⟩ - ⟨s_i⟩⟨s_j⟩ of two-state variables, with state 0 as spin +1.
+
+        Parameters
+        ----------
+        i, j : hashable or array_like
+            Two variables, or arrays of them that broadcast.
+
+        Returns
+        -------
+        float or ndarray
+            A value for each pair.
+        """
         return self._of_pairs(self.solution.correlations, i, j)
 
     def response(self, i: Hashable | ArrayLike, j: Hashable | ArrayLike) -> Any:
-        """∂⟨s_j⟩ / ∂(β h_i). If exact, this is the correlation. From BP it is linear response even where a bond joins
-        the two, and so costs one linear solve for each different i."""
+        """How a field on one spin moves the mean of another: ∂⟨s_j⟩ / ∂(β h_i).
+
+        If the answer is exact, this is the correlation. From BP it is linear response even where a bond joins the two,
+        and so costs one linear solve for each different i.
+
+        Parameters
+        ----------
+        i, j : hashable or array_like
+            Two variables of two states each, or arrays of them that broadcast.
+
+        Returns
+        -------
+        float or ndarray
+            A value for each pair.
+        """
         return self._of_pairs(self.solution.responses, i, j)
 
     @cached_property
@@ -102,10 +174,22 @@ class Posterior(PartitionFunction, OfModel):
         return values if values.ndim else float(values)
 
     def sample(self, count: int = 1, *, rng: Seed = None, progress: Progress | None = None) -> Indices:
-        """Draw (count, n) state indices. `rng` defaults to that of `infer`.
+        """Draw states of the whole model.
 
-        They are exact and independent if the answer is exact. Otherwise they come from Gibbs sampling, as an array that
-        also has `guarantee`, `mixed`, `r_hat` and `effective_size`.
+        Parameters
+        ----------
+        count : int, default 1
+            How many to draw.
+        rng : int or numpy.random.Generator, optional
+            The seed or generator. It defaults to that of `infer`.
+        progress : callable, optional
+            Called as `progress(stage, done, total)`.
+
+        Returns
+        -------
+        ndarray
+            (count, n) state indices, exact and independent if the answer is exact. Otherwise they come from Gibbs
+            sampling, as an array that also has `guarantee`, `mixed`, `r_hat` and `effective_size`.
         """
         job, size = Job(**self.limits, progress=progress), len(self.model.cardinalities)
         job.reserve(whole_number(count, "count") * (8 * size + 32), f"drawing {count} samples", "draw fewer at a time")
@@ -113,7 +197,18 @@ class Posterior(PartitionFunction, OfModel):
             return self.solution.sample(int(count), self._generator if rng is None else generator(rng), job)
 
     def factor_beliefs(self, block: int) -> Floats:
-        """The joint marginal on each scope of `model.factors[block]`, as (m, *shape)."""
+        """The joint marginal of each factor's variables.
+
+        Parameters
+        ----------
+        block : int
+            An index into `model.factors`.
+
+        Returns
+        -------
+        ndarray
+            Tables of shape (m, *shape), one for each factor of the block.
+        """
         factors, graph = self.model.factors[block_number(block, len(self.model.factors))], self.solution.graph
         if graph.homes[block] is not None:
             factors.reserve_beliefs(Job(**self.limits))
@@ -123,7 +218,13 @@ class Posterior(PartitionFunction, OfModel):
         return np.ones((len(factors), *factors.shape))
 
     def to_frame(self) -> "pandas.DataFrame":
-        """The marginals, with columns variable, state and probability."""
+        """The marginals as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each state, with columns variable, state and probability.
+        """
         import pandas
 
         frame = pandas.DataFrame(list(state_labels(self.model)), columns=["variable", "state"])

@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RowPosteriors:
-    """The answers for many rows of evidence. `log_z`, `exact` and `converged` have an entry for each row."""
+    """The answers for many rows of evidence. `Plan.infer_many` returns them.
+
+    Attributes
+    ----------
+    model : Model
+        The model that was asked.
+    log_z : ndarray
+        ln Z for each row. On a Bayesian network, it is the log probability of the row's evidence.
+    exact, converged : ndarray of bool
+        For each row, whether its answer is exact, and whether BP's messages settled.
+    """
 
     model: Model
     log_z: Floats
@@ -40,15 +50,33 @@ class RowPosteriors:
 
     @property
     def guarantee(self) -> Guarantee:
+        """The label of the whole: "exact" if every row is, and otherwise "estimate"."""
         return "exact" if self.exact.all() else "estimate"
 
     def marginal(self, variable: Hashable) -> Floats:
-        """(rows, states) probabilities."""
+        """One variable's probabilities under every row.
+
+        Parameters
+        ----------
+        variable : hashable
+            Its name, or its index if the model has no names.
+
+        Returns
+        -------
+        ndarray
+            Probabilities of shape (rows, states).
+        """
         i = self.model.index(variable)
         return self._marginals[self._offsets[i] : self._offsets[i + 1]].T.copy()
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each row of evidence, and a column for each (variable, state)."""
+        """The marginals as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each row of evidence, and a column for each (variable, state).
+        """
         import pandas
 
         columns = pandas.MultiIndex.from_tuples(list(state_labels(self.model)), names=["variable", "state"])

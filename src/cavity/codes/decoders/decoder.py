@@ -55,14 +55,40 @@ class _Outcome:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decoded(_Outcome):
-    """`bits` is the decoder's guess at each codeword. A valid one may still not be the word that was sent."""
+    """What `Decoder.decode` found, with a row or an entry for each frame.
+
+    Attributes
+    ----------
+    bits : ndarray of uint8
+        The guess at each codeword. A valid one may still not be the word that was sent.
+    llrs : ndarray or None
+        BP's last beliefs ln p(0)/p(1), in single precision. None without `keep_llrs`.
+    valid : ndarray of bool
+        For each frame, whether the answer meets every check.
+    sweeps : ndarray of int
+        The sweeps that each frame took.
+    """
 
     bits: Bits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DecodedSyndromes(_Outcome):
-    """`errors` is the decoder's guess at each error, and `observables` says which of the code's it flips."""
+    """What `Decoder.decode_syndromes` found, with a row or an entry for each shot.
+
+    Attributes
+    ----------
+    errors : ndarray of uint8
+        The guess at each error.
+    observables : ndarray of uint8
+        Which of the code's observables that error flips.
+    llrs : ndarray or None
+        BP's last beliefs ln p(0)/p(1), in single precision. None without `keep_llrs`.
+    valid : ndarray of bool
+        For each frame, whether the answer meets every check.
+    sweeps : ndarray of int
+        The sweeps that each frame took.
+    """
 
     errors: Bits
     observables: Bits
@@ -71,8 +97,14 @@ class DecodedSyndromes(_Outcome):
 class Decoder:
     """A decoder for one code. A frame's answer depends neither on the other frames nor on the threads.
 
-    `method` defaults to layered sum-product, or to `Relay()` if the code has observables.
-    `threads` defaults to all cores.
+    Parameters
+    ----------
+    code : Code
+        The code to decode.
+    method : SumProduct, MinSum, OSD or Relay, optional
+        The default is layered sum-product, or `Relay()` if the code has observables.
+    threads : int, optional
+        By default, all usable cores.
     """
 
     def __init__(self, code: Code, method: Method | None = None, *, threads: int | None = None) -> None:
@@ -96,9 +128,22 @@ class Decoder:
         return f"<Decoder: {self.method} on {self.code.n} bits>"
 
     def decode(self, llrs: ArrayLike, *, keep_llrs: bool = True, progress: Progress | None = None) -> Decoded:
-        """Decode (frames, n) or (n,) values of ln p(0)/p(1). Zero is an erased bit, and ±infinity a known one.
+        """Find the likely codeword behind each received frame.
 
-        Punctured bits may be left out. Without `keep_llrs` the result has no beliefs, and takes a fifth of the memory.
+        Parameters
+        ----------
+        llrs : array_like
+            (frames, n) or (n,) values of ln p(0)/p(1). Zero is an erased bit, and ±infinity a known one. Punctured bits
+            may be left out.
+        keep_llrs : bool, default True
+            Without them the result has no beliefs, and takes a fifth of the memory.
+        progress : callable, optional
+            Called as `progress(stage, done, total)`.
+
+        Returns
+        -------
+        Decoded
+            The bits, and whether they meet every check.
         """
         given = llr_array(llrs)
         frames = self.code.with_punctured(given)
@@ -119,9 +164,23 @@ class Decoder:
         keep_llrs: bool = True,
         progress: Progress | None = None,
     ) -> DecodedSyndromes:
-        """Find a likely error for each of (shots, checks) or (checks,) syndromes.
+        """Find a likely error for each syndrome.
 
-        `priors` replaces the code's: one probability, one for each bit, or a row of them for each shot.
+        Parameters
+        ----------
+        syndromes : array_like
+            (shots, checks) or (checks,) bits.
+        priors : float or array_like, optional
+            Replaces the code's: one probability, one for each bit, or a row of them for each shot.
+        keep_llrs : bool, default True
+            Without them the result has no beliefs, and takes a fifth of the memory.
+        progress : callable, optional
+            Called as `progress(stage, done, total)`.
+
+        Returns
+        -------
+        DecodedSyndromes
+            The errors, and the observables that they flip.
         """
         # Bytes are checked as they are decoded, which saves a pass.
         raw = type(syndromes) is np.ndarray and syndromes.dtype == np.uint8

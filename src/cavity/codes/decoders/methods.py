@@ -36,11 +36,16 @@ class _Sweeps:
 
 @dataclass(frozen=True, kw_only=True)
 class SumProduct(_Sweeps):
-    """Belief propagation itself.
+    """Decode by belief propagation itself.
 
-    schedule    "flooding" updates all checks at once. "layered" takes them in row order, in about half the sweeps.
-    max_sweeps  when to give a frame up
-    early_stop  whether a frame ends as soon as its bits satisfy every check
+    Parameters
+    ----------
+    schedule : {"flooding", "layered"}, default "flooding"
+        "flooding" updates all checks at once. "layered" takes them in row order, in about half the sweeps.
+    max_sweeps : int, default 100
+        When to give a frame up.
+    early_stop : bool, default True
+        Whether a frame ends as soon as its bits satisfy every check.
     """
 
     schedule: Schedule = "flooding"
@@ -49,9 +54,20 @@ class SumProduct(_Sweeps):
 
 @dataclass(frozen=True, kw_only=True)
 class MinSum(_Sweeps):
-    """A check sends scale × max(the least incoming magnitude - offset, 0). The other options are `SumProduct`'s.
+    """Decode by min-sum, in which a check sends scale × max(the least incoming magnitude - offset, 0).
 
-    `scale` defaults to 0.8, or to 1 if there is an `offset`.
+    Parameters
+    ----------
+    schedule : {"flooding", "layered"}, default "layered"
+        "flooding" updates all checks at once. "layered" takes them in row order, in about half the sweeps.
+    max_sweeps : int, default 50
+        When to give a frame up.
+    early_stop : bool, default True
+        Whether a frame ends as soon as its bits satisfy every check.
+    scale : float, optional
+        The default is 0.8, or 1 if there is an `offset`.
+    offset : float, default 0
+        What is taken off each magnitude.
     """
 
     scale: float | None = None
@@ -68,10 +84,15 @@ class MinSum(_Sweeps):
 
 @dataclass(frozen=True, kw_only=True)
 class OSD:
-    """`bp`, and then ordered-statistics decoding: solve the checks on the bits that BP suspects most.
+    """Decode by BP and then ordered statistics: solve the checks on the bits that BP suspects most.
 
-    Order 0 does that only where BP failed. A higher order is the combination sweep, on every frame: it also tries each
-    other bit alone, and each pair among the `order` most suspect, and keeps the likeliest solution.
+    Parameters
+    ----------
+    order : int, default 10
+        Order 0 does that only where BP failed. A higher order is the combination sweep, on every frame: it also tries
+        each other bit alone, and each pair among the `order` most suspect, and keeps the likeliest solution.
+    bp : SumProduct or MinSum, optional
+        The first stage.
     """
 
     order: int = 10
@@ -85,11 +106,29 @@ class OSD:
 
 @dataclass(frozen=True, kw_only=True)
 class Relay:
-    """Relay-BP (Müller et al., arXiv:2506.01779), by default with their settings for the gross code.
+    """Decode by Relay-BP (Müller et al., arXiv:2506.01779), by default with their settings for the gross code.
 
-    Flooding min-sum in which each bit's prior is (1 - γ) × its own + γ × its last belief. The first leg has
-    `first_sweeps` sweeps at γ = `first_strength`. Each of up to `legs` more has `leg_sweeps`, with new messages, the
-    last beliefs, and a γ for each bit from the range `strengths`. It keeps the likeliest of the first `solutions`.
+    It is flooding min-sum in which each bit's prior is (1 - γ) × its own + γ × its last belief. It runs in legs. Each
+    leg after the first has new messages, the last beliefs, and a new γ for each bit.
+
+    Parameters
+    ----------
+    first_sweeps : int, default 80
+        The sweeps of the first leg.
+    first_strength : float, default 0.15
+        γ in the first leg.
+    legs : int, default 300
+        The most legs after the first.
+    leg_sweeps : int, default 60
+        The sweeps of each of those.
+    strengths : tuple of float, default (-0.226, 0.622)
+        The range that their γ are drawn from.
+    solutions : int, default 5
+        It stops after this many, and keeps the likeliest.
+    scale : float, default 1
+        The factor on each check's messages, as in `MinSum`.
+    rng : int, default 0
+        The seed of the strengths, which all shots share.
     """
 
     first_sweeps: int = 80

@@ -16,13 +16,27 @@ _BYTES_AT_A_TIME, _FEWEST_SHOTS = 1 << 26, 64
 
 
 def sinter_decoders() -> dict[str, "SinterDecoder"]:
-    """For sinter's `custom_decoders=`, or `--custom_decoders_module_function cavity.codes:sinter_decoders`."""
+    """The decoders to give sinter.
+
+    Pass them as `custom_decoders=`, or use `--custom_decoders_module_function cavity.codes:sinter_decoders`.
+
+    Returns
+    -------
+    dict
+        A `SinterDecoder` for each name that sinter's `decoders` can then use.
+    """
     return {"cavity-osd": SinterDecoder(OSD()), "cavity-relay": SinterDecoder(Relay())}
 
 
 @dataclass(frozen=True)
 class SinterDecoder:
-    """A sinter decoder that uses `method`, on one thread, since sinter starts a process for each core."""
+    """A decoder for sinter. It uses one thread, since sinter starts a process for each core.
+
+    Parameters
+    ----------
+    method : SumProduct, MinSum, OSD or Relay
+        How to decode.
+    """
 
     method: Method
 
@@ -31,12 +45,30 @@ class SinterDecoder:
             raise TypeError(f"method must be SumProduct(...), MinSum(...), OSD(...) or Relay(...), not {self.method!r}")
 
     def decode_via_files(self, **files: Any) -> None:
-        """What `sinter.predict_observables` calls. sinter's own version goes through the method below."""
+        """Decode from file to file, as `sinter.predict_observables` asks.
+
+        Parameters
+        ----------
+        **files
+            sinter's own arguments. Its version of this method does the work, through `compile_decoder_for_dem`.
+        """
         import sinter
 
         sinter.Decoder.decode_via_files(self, **files)
 
     def compile_decoder_for_dem(self, *, dem: Any) -> "CompiledSinterDecoder":
+        """Get ready for one error model. sinter calls this.
+
+        Parameters
+        ----------
+        dem : stim.DetectorErrorModel
+            The faults and their effects.
+
+        Returns
+        -------
+        CompiledSinterDecoder
+            An object with the `decode_shots_bit_packed` that sinter expects.
+        """
         return CompiledSinterDecoder(Decoder(from_stim(dem), self.method, threads=1))
 
 

@@ -40,10 +40,22 @@ def threshold(
 ) -> float:
     """The most noise at which sum-product's bit error rate tends to 0 as the codes of `irregular` grow long.
 
-    It is σ for signals of ±1 in "gaussian" noise, the flip probability of the "symmetric" channel, or the probability
-    of an "erasure". The first two come from discretised density evolution, and are within about 2e-4 and 5e-5. Any
-    bits of degree 1 make it 0.
+    Parameters
+    ----------
+    bit_degrees, check_degrees : int or dict
+        One degree, or {degree: fraction}. Any bits of degree 1 make the threshold 0.
+    channel : {"gaussian", "symmetric", "erasure"}, default "gaussian"
+        The first two use discretised density evolution, and are within about 2e-4 and 5e-5.
+    perspective : {"node", "edge"}, default "node"
+        Whether the fractions are of the bits and checks, or of the edges like the λ and ρ of papers.
 
+    Returns
+    -------
+    float
+        σ for signals of ±1 in Gaussian noise, the probability of a flip, or the probability of an erasure.
+
+    Examples
+    --------
     >>> round(threshold(3, 6, channel="erasure"), 5)
     0.42944
     """

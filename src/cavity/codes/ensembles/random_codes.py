@@ -18,8 +18,28 @@ _BYTES_AN_EDGE = 80
 
 
 def regular(n: int, bit_degree: int, check_degree: int, *, keep_four_cycles: bool = False, rng: Seed = None) -> Code:
-    """A random code of n bits, each in `bit_degree` checks of `check_degree` bits. It is drawn as by `irregular`.
+    """Draw a random code in which all bits have one degree, and all checks another. It is drawn as by `irregular`.
 
+    Parameters
+    ----------
+    n : int
+        The number of bits.
+    bit_degree : int
+        The checks that each bit is in.
+    check_degree : int
+        The bits in each check.
+    keep_four_cycles : bool, default False
+        Leave the cycles of length 4 in.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+
+    Returns
+    -------
+    Code
+        The code.
+
+    Examples
+    --------
     >>> regular(1000, 3, 6, rng=0)
     <Code: 1000 bits, 500 checks>
     """
@@ -38,14 +58,31 @@ def irregular(
     keep_four_cycles: bool = False,
     rng: Seed = None,
 ) -> Code:
-    """A random code of n bits. Each side's degrees are one integer, or a law {degree: fraction}.
+    """Draw a random code with given laws of degrees.
 
-    The fractions are of the bits and of the checks. With `perspective="edge"` they are of the edges, like the λ and ρ
-    of papers. Only the given degrees occur, in counts rounded so that both sides have equally many edges.
+    Only the given degrees occur, in counts rounded so that both sides have equally many edges. Edges are matched at
+    random, and double edges are swapped away. So are 4-cycles, unless the code is too short or too dense for that.
 
-    Edges are matched at random, and double edges are swapped away. So are 4-cycles, unless the code is too short or too
-    dense for that. The bits come in order of falling degree.
+    Parameters
+    ----------
+    n : int
+        The number of bits.
+    bit_degrees, check_degrees : int or dict
+        One degree, or {degree: fraction}.
+    perspective : {"node", "edge"}, default "node"
+        Whether the fractions are of the bits and checks, or of the edges like the λ and ρ of papers.
+    keep_four_cycles : bool, default False
+        Leave the cycles of length 4 in.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
 
+    Returns
+    -------
+    Code
+        The code, with its bits in order of falling degree.
+
+    Examples
+    --------
     >>> irregular(1000, {2: 0.5, 4: 0.5}, 6, rng=0)
     <Code: 1000 bits, 500 checks>
     """

@@ -25,16 +25,42 @@ READERS: dict[str, Callable[[FilePath], Code]] = {
 
 
 def read(path: FilePath, *, format: str | None = None) -> Code:
-    """Read a code, gzipped or not: alist, qc, stim's detector error models (dem) and circuits (stim), or a check
-    matrix as rows of 0 and 1 (txt, csv, tsv) or as NumPy or SciPy saved it (npy, npz).
+    """Read a code from a file.
 
-    The suffix tells the format, unless `format` is given. "alist-rows" and "alist-columns" say what comes first.
+    Parameters
+    ----------
+    path : str or path-like
+        The file. It may be gzipped.
+    format : str, optional
+        One of alist, qc, stim's detector error models (dem) and circuits (stim), or a check matrix as rows of 0 and 1
+        (txt, csv, tsv) or as NumPy or SciPy saved it (npy, npz). "alist-rows" and "alist-columns" say what comes first.
+        By default the suffix tells it.
+
+    Returns
+    -------
+    Code
+        The code.
+
+    Raises
+    ------
+    FormatError
+        If the file cannot be read. It gives the line and the cause.
     """
     return READERS[format_of(path, format)](path)
 
 
 def write(code: Code, path: FilePath, *, format: str | None = None) -> None:
-    """Write a code as alist. The file is gzipped if its name ends in .gz, and is replaced whole or not at all."""
+    """Write a code as alist. The file is replaced whole or not at all.
+
+    Parameters
+    ----------
+    code : Code
+        The code whose check matrix is written.
+    path : str or path-like
+        The file. It is gzipped if its name ends in .gz.
+    format : str, optional
+        The format, if the suffix does not tell it.
+    """
     if not isinstance(code, Code):
         raise TypeError(f"code must be a Code, not {type(code).__name__}")
     if (name := format_of(path, format)) not in ("alist", "alist-columns"):

@@ -25,10 +25,18 @@ _GAUGE_ADVICE = "if they are meant to be random, use stim's detector_error_model
 
 
 def from_stim(source: Any) -> Code:
-    """The code of a `stim.DetectorErrorModel` or a `stim.Circuit`, with its priors and observables.
+    """Make the code that decodes a stim circuit or error model.
 
-    Faults with the same effect become one bit, of probability p (1 - q) + q (1 - p), where the first of them stood.
-    A circuit's channels with disjoint outcomes, such as PAULI_CHANNEL_2, are approximated by independent faults.
+    Parameters
+    ----------
+    source : stim.DetectorErrorModel or stim.Circuit
+        A circuit's channels with disjoint outcomes, such as PAULI_CHANNEL_2, are approximated by independent faults.
+
+    Returns
+    -------
+    Code
+        A check for each detector and a bit for each fault, with priors and observables. Faults with the same effect
+        become one bit, of probability p (1 - q) + q (1 - p), where the first of them stood.
     """
     stim = _stim()
     if isinstance(source, stim.Circuit):

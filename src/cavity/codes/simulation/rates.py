@@ -53,15 +53,35 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ErrorRates:
-    """What `simulate` counted, with an entry for each of the channel's `values`. `rng=seed` repeats the run.
+    """What `simulate` counted. The arrays have an entry for each point.
 
-    channel             the argument that gave the values, or "mean_faults" for a code's own priors
-    compared            "observables" if the code has any, so that the rates are of logical failures;
-                        else "information bits", or under a code's own priors "error bits"
-    bits_per_frame      how many of those a frame has
-    frame_errors        the frames in which one of those was wrong
-    undetected_errors   those of them that the decoder called valid
-    squared_bit_errors  the sum over frames of (wrong bits)², which tells how bursty the errors are
+    Attributes
+    ----------
+    channel : str
+        The argument that gave the points, or "mean_faults" for a code's own priors.
+    values : ndarray
+        The channel's value at each point.
+    compared : str
+        "observables" if the code has any, so that the rates are of logical failures. Otherwise "information bits", or
+        under a code's own priors "error bits".
+    bits_per_frame : int
+        How many of those a frame has.
+    frames : ndarray
+        The frames that were sent.
+    frame_errors, bit_errors : ndarray
+        The frames in which a compared bit was wrong, and the wrong bits.
+    undetected_errors : ndarray
+        The wrong frames that the decoder called valid.
+    squared_bit_errors : ndarray
+        The sum over frames of (wrong bits)², which tells how bursty the errors are.
+    sweeps : ndarray
+        The decoder's sweeps, summed over frames.
+    min_errors : int
+        The frame errors at which a point was to end.
+    method : SumProduct, MinSum, OSD or Relay
+        How the frames were decoded.
+    seed : int
+        `rng=seed` repeats the run.
     """
 
     channel: str
@@ -80,18 +100,22 @@ class ErrorRates:
 
     @property
     def logical(self) -> bool:
+        """Whether the rates are of logical failures, because the code has observables."""
         return self.compared == "observables"
 
     @property
     def fer(self) -> Floats:
+        """The frame error rate at each point."""
         return self.frame_errors / self.frames
 
     @property
     def ber(self) -> Floats:
+        """The share of the compared bits that were wrong at each point."""
         return self.bit_errors / self.frames / self.bits_per_frame
 
     @property
     def mean_sweeps(self) -> Floats:
+        """The sweeps that a frame took on average at each point."""
         return self.sweeps / self.frames
 
     @property
@@ -122,13 +146,34 @@ class ErrorRates:
         return columns | {name: getattr(self, name) for name in names}
 
     def to_frame(self) -> "pandas.DataFrame":
-        """The table of `columns`."""
+        """The counts and rates as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `columns`, with a row for each point.
+        """
         import pandas
 
         return pandas.DataFrame(self.columns)
 
     def plot(self, *quantities: str, ax: "Axes | None" = None, label: str | None = None) -> "Figure":
-        """Draw "fer", "ber" or by default both. Runs that share an `ax` get a colour each, and their `label`."""
+        """Draw the error rates against the channel's value.
+
+        Parameters
+        ----------
+        *quantities : str
+            "fer", "ber", or by default both.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. Runs that share it get a colour each.
+        label : str, optional
+            This run's name in the legend.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure.
+        """
         return drawing("waterfall.plot_rates")(self, *quantities, ax=ax, label=label)
 
     def __repr__(self) -> str:

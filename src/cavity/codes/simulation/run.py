@@ -42,19 +42,44 @@ def simulate(
 
     If the code has observables, those are counted instead, so a frame fails only by a logical error.
 
-    The channel is one of these, each a number or a list of points:
+    Give one of the three channels, as a number or a list of points. With none, faults are drawn from the code's priors
+    and decoded from their syndromes. Without observables, a shot then fails if any bit of the error is wrong.
 
-    ebn0_db              BPSK in Gaussian noise of variance 1 / (2 R 10^(dB/10)), with R = k / the bits sent
-    flip_probability     the binary symmetric channel
-    erasure_probability  the binary erasure channel
+    Parameters
+    ----------
+    code : Code
+        The code to try.
+    method : SumProduct, MinSum, OSD or Relay, optional
+        How to decode. The default is that of `Decoder`.
+    ebn0_db : float or array_like, optional
+        BPSK in Gaussian noise of variance 1 / (2 R 10^(dB/10)), with R = k / the bits sent.
+    flip_probability : float or array_like, optional
+        The binary symmetric channel.
+    erasure_probability : float or array_like, optional
+        The binary erasure channel.
+    min_errors : int, default 100
+        A point ends once it has this many frame errors.
+    max_frames : int, optional
+        Or it ends at this many frames. The default is 10¹⁰ / (n + the ones of H), rounded down to a power of ten from
+        10³ to 10⁷.
+    rng : int or numpy.random.Generator, optional
+        A point's counts depend on it, but not on the threads, the workers, a resume or the other points.
+    threads : int, optional
+        By default, all usable cores.
+    executor : Executor, Client or str, optional
+        Run there instead: any `concurrent.futures` executor, a Dask client or a scheduler's address.
+    checkpoint : str or path-like, optional
+        A file that finished work is added to, and that a later call resumes from.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
 
-    With none, faults are drawn from the code's priors and decoded from their syndromes. Without observables, a shot
-    then fails if any bit of the error is wrong.
+    Returns
+    -------
+    ErrorRates
+        The counts and rates at each point, with confidence intervals.
 
-    A point ends once it has `min_errors` frame errors, or at `max_frames`: by default 10¹⁰ / (n + the ones of H),
-    rounded down to a power of ten from 10³ to 10⁷. `executor` and `checkpoint` are as in `disorder_average`. A point's
-    counts depend on `rng`, but not on the threads, the workers, a resume or the other points.
-
+    Examples
+    --------
     >>> repetition = Code([[1, 1, 0], [0, 1, 1]])
     >>> rates = simulate(repetition, flip_probability=0.1, min_errors=10_000, rng=0)
     >>> print(f"{rates.fer[0]:.3f}")  # 3 p² - 2 p³

@@ -21,11 +21,19 @@ class _Factor(NamedTuple):
 
 
 def as_model(model: object) -> Model:
-    """Return a Model as it is, or a copy of a discrete model of pgmpy, pyAgrum or dimod, with its names.
+    """Convert a discrete model of pgmpy, pyAgrum or dimod, with its names.
 
-    From pgmpy: DiscreteBayesianNetwork, DiscreteMarkovNetwork and FactorGraph. From pyAgrum: BayesNet and
-    MarkovRandomField. A Bayesian network's rows are renormalised if they are off only by rounding, as in a file.
-    From dimod: BinaryQuadraticModel, BinaryPolynomial and DiscreteQuadraticModel, with log weight = -energy.
+    Parameters
+    ----------
+    model : object
+        From pgmpy: DiscreteBayesianNetwork, DiscreteMarkovNetwork or FactorGraph. From pyAgrum: BayesNet or
+        MarkovRandomField. From dimod: BinaryQuadraticModel, BinaryPolynomial or DiscreteQuadraticModel, with log weight
+        = -energy. A `Model` is returned as it is.
+
+    Returns
+    -------
+    Model
+        A copy. A Bayesian network's rows are renormalised if they are off only by rounding, as in a file.
     """
     if isinstance(model, Model):
         return model

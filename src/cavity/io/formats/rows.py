@@ -36,12 +36,25 @@ class Rows(list[dict[Any, Any]]):
 
 
 def read_rows(path: FilePath, model: Model, *, keep: Iterable[str] = ()) -> Rows:
-    """Return a list with {variable: state} for each row, in the model's own names or indices.
+    """Read rows of evidence from a CSV file that has a column for each observed variable.
 
-    Its `kept` holds the columns that label the rows: pandas' index, `id`, `index`, and those that `keep` names.
+    A blank line is never a row. A row of empty cells is a case with nothing observed, so that results line up with the
+    sheet, unless only such rows follow it: those are what a spreadsheet leaves under its data.
 
-    A blank line is never a row. A row of empty cells is a case with nothing observed, so that results line up with
-    the sheet, unless only such rows follow it: those are what a spreadsheet leaves under its data.
+    Parameters
+    ----------
+    path : str or path-like
+        The file. It may be gzipped.
+    model : Model
+        The model whose variables head the columns.
+    keep : list of str, optional
+        Columns that only label the rows, besides pandas' index, `id` and `index`.
+
+    Returns
+    -------
+    list of dict
+        {variable: state} for each row, in the model's own names or indices. Its `kept` holds the columns that label the
+        rows.
     """
     sheet = Sheet(path, model, keep)
     rows = Rows([], {heading: [] for heading in sheet.kept})

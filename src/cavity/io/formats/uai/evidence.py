@@ -15,7 +15,20 @@ FIRST_NUMBER = re.compile(r"^[ \t]*[-+]?\d", re.MULTILINE)
 
 
 def read_evidence(path: FilePath, model: Model) -> dict[Any, Any]:
-    """Return {variable: state}, in the model's names. The older layout, with a leading 1, is read too."""
+    """Read a UAI evidence file. The older layout, with a leading 1, is read too.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. It may be gzipped.
+    model : Model
+        The model whose variables the file numbers.
+
+    Returns
+    -------
+    dict
+        {variable: state}, in the model's names.
+    """
     require_model(model)
     source = Source(path)
     if (first := FIRST_NUMBER.search(source.text)) is None:
@@ -52,7 +65,19 @@ def read_evidence(path: FilePath, model: Model) -> dict[Any, Any]:
 
 
 def write_evidence(evidence: Evidence, path: FilePath, model: Model, *, sample_count: bool = False) -> None:
-    """Write {variable: state} as indices. `sample_count` gives the older layout."""
+    """Write a UAI evidence file, which holds indices.
+
+    Parameters
+    ----------
+    evidence : dict
+        {variable: state}, in the model's names.
+    path : str or path-like
+        The file.
+    model : Model
+        The model that gives the indices.
+    sample_count : bool, default False
+        Write the older layout, with a leading 1.
+    """
     require_model(model)
     observed = evidence_indices(model, evidence)
     pairs = [number for pair in observed.items() for number in pair]

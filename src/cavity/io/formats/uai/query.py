@@ -9,7 +9,20 @@ from cavity.models.model import Model, require_model
 
 
 def read_query(path: FilePath, model: Model) -> list[Any]:
-    """Return the query's variables in the model's names, in the file's order."""
+    """Read a UAI query file, for marginal MAP.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. It may be gzipped.
+    model : Model
+        The model whose variables the file numbers.
+
+    Returns
+    -------
+    list
+        The query's variables in the model's names, in the file's order.
+    """
     require_model(model)
     source = Source(path)
     if (first := FIRST_NUMBER.search(source.text)) is None:

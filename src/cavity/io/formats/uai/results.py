@@ -38,9 +38,20 @@ class UAIResult:
 
 
 def read_result(path: FilePath) -> UAIResult:
-    """Read the PR, MAR, MAP and MMAP answers in a file. PR is taken as log10, and bare numbers as MAP.
+    """Read the PR, MAR, MAP and MMAP answers in a UAI result file.
 
-    Of several answers with -BEGIN- between them, the last is read.
+    PR is taken as log10, and bare numbers as MAP. Of several answers with -BEGIN- between them, the last is read.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. It may be gzipped.
+
+    Returns
+    -------
+    UAIResult
+        It has `log_z` as a natural logarithm, `marginals`, `states`, and for MMAP `query_states` and `query`. Those
+        that the file lacks are None.
     """
     source = Source(path)
     words = list(_TASK.finditer(source.text))
@@ -59,7 +70,17 @@ def read_result(path: FilePath) -> UAIResult:
 
 
 def write_result(result: PartitionFunction | BestState, path: FilePath, *, task: str | None = None) -> None:
-    """Write MAR for a posterior (or PR, with `task="PR"`), PR for a partition function, MAP for a best state."""
+    """Write an answer as a UAI result file.
+
+    Parameters
+    ----------
+    result : Posterior, PartitionFunction or BestState
+        They are written as MAR, PR and MAP.
+    path : str or path-like
+        The file.
+    task : str, optional
+        "PR" writes a posterior's log10 Z in place of its marginals.
+    """
     write_text(path, format_result(result, task))
 
 

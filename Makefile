@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # A file's tests share kernels, so keeping them on one worker saves compiling those twice.
 PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-bounds lint bench
+.PHONY: demo test test-bounds lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/cavity infer "$$($(BIN)/cavity example)" -e 5=1
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual, as a site in site/. A broken link or a malformed docstring fails the build.
+docs: $(VENV)/.installed-docs
+	$(BIN)/zensical build --clean --strict
+
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/run.py $(PARTS)
 
@@ -37,6 +41,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@
 
 # PGMax declares TensorFlow, Jupyter and Sphinx as dependencies, and runs without them.

@@ -93,19 +93,20 @@ def draw(
     Best state (exact)
     """
     model, result = _model_and_result(model, result)
-    names = FactorNames(model, factor_names) if factor_names is not None else result.naming if result else None
+    own = result if result is not None and result.model.factors == model.factors else None
+    names = FactorNames(model, factor_names) if factor_names is not None else own.naming if own else None
     if messages or factor_names is not None:
         if kind not in (None, "factor"):
             raise ValueError(f"messages and factor_names go on a factor graph, so kind must be 'factor', not {kind!r}")
-        if messages and (result is None or result.model.factors != model.factors):
-            raise ValueError("messages=True needs a result of this very model, such as infer(model, method=BP())")
+        if messages and own is None:
+            raise ValueError("messages=True needs a result on its own model, such as infer(model, method=BP())")
         kind = "factor"
     view = choose_view(model, kind=kind, variables=variables, radius=radius, shape=shape, placed=positions is not None)
     points = None if positions is None else _points(view, positions)
     if view.kind == "bayesian":
         ax = draw_network(view, result, points, ax=ax, labels=labels)
     elif messages or factor_names is not None or (view.kind == "factor" and names is not None and is_small(view)):
-        shown = result.messages if result and messages else None
+        shown = own.messages if own and messages else None
         ax = draw_messages(view, shown, names or FactorNames(model), shade(view, result), points, ax=ax, labels=labels)
     else:
         shading, states = shade(view, result), states_of(result) if isinstance(result, BestState) else None

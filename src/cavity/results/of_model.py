@@ -50,7 +50,7 @@ class OfModel:
     def _names(self) -> FactorNames:
         return FactorNames(self.model) if self.naming is None else self.naming
 
-    @property
+    @cached_property
     def _own_beliefs(self) -> Beliefs:
         if self.beliefs is None or self.beliefs.graph.blocks != self.model.factors:
             raise ValueError("this answer has no messages on the model's own graph; use method=BP()")

@@ -20,6 +20,7 @@ from cavity.results.marginals import Marginals
 from cavity.results.notebook import html_table
 from cavity.results.of_model import OfModel, state_labels
 from cavity.results.partition_function import PartitionFunction
+from cavity.structure.forest import find_forest
 
 if TYPE_CHECKING:
     import pandas
@@ -103,7 +104,8 @@ class Posterior(PartitionFunction, OfModel):
     def bethe_terms(self) -> BetheTerms:
         """The terms F_a, F_i and F_ia of the Bethe free entropy, from `messages`."""
         arrays = bethe_arrays(self._own_beliefs, self.conditions)
-        guarantee: Guarantee = "exact" if self.guarantee == "exact" else "estimate"
+        on_a_forest = find_forest(self._own_beliefs.graph) is not None
+        guarantee: Guarantee = "exact" if self.guarantee == "exact" and on_a_forest else "estimate"
         return BetheTerms(*arrays, guarantee, self.converged, self.model, self._names)
 
     def joint(self, variables: Iterable[Hashable]) -> Floats:

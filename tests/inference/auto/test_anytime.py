@@ -4,10 +4,6 @@ import json
 import math
 import pickle
 import re
-import signal
-import subprocess
-import sys
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,11 +11,14 @@ import numpy as np
 import pytest
 
 import cavity as cv
+from cavity.inference.auto.anytime import AnytimeSolver
 from cavity.inference.auto.orders import Orders
 from cavity.inference.auto.request import Request
 
 # Too little for a junction tree on the models here, so the ladder must do the work.
 NARROW = "12MB"
+
+pytestmark = pytest.mark.usefixtures("ticks")
 
 
 def glass(rng, side=18, **options):
@@ -32,7 +31,7 @@ def test_a_time_limit_buys_bounds_and_a_better_estimate_than_bp(rng):
     model, stages = glass(rng), []
     model = cv.Model([2] * 326, [*model.factors, cv.Ising([324, 325], 1.0)])
     exact, plain = cv.infer(model, beta=0.8), cv.infer(model, beta=0.8, method=cv.BP())
-    post = cv.infer(model, beta=0.8, time_limit=2, memory=NARROW, progress=lambda stage, *_: stages.append(stage))
+    post = cv.infer(model, beta=0.8, time_limit=1, memory=NARROW, progress=lambda stage, *_: stages.append(stage))
     lower, upper = post.log_z_bounds
     assert (post.guarantee, lower < exact.log_z < upper, lower <= post.log_z <= upper) == ("bounded", True, True)
     assert abs(post.log_z - exact.log_z) < abs(plain.log_z - exact.log_z)
@@ -62,13 +61,15 @@ def test_tiny_limits_give_a_labelled_answer(rng, limits):
         cv.infer(model, time_limit=1, memory="1kB")
 
 
-def test_it_ends_exact_when_the_junction_tree_fits_the_time_left(rng):
-    model = glass(rng)
-    plan = cv.prepare(model)
-    # Three times the predicted time is too little to start at once, and enough once BP has given a fallback.
-    answers = [cv.infer(model, time_limit=3 * plan.seconds) for _ in range(2)]
-    assert all(a.log_z_bounds[0] - 1e-9 <= plan.infer().log_z <= a.log_z_bounds[1] + 1e-9 for a in answers)
-    assert cv.infer(model, time_limit=600).guarantee == "exact"
+@pytest.mark.parametrize("question", [cv.infer, cv.partition_function])
+def test_it_ends_exact_when_the_junction_tree_fits_the_time_left(rng, monkeypatch, question):
+    model, stages = glass(rng, side=14), []
+    truth = question(model, method=cv.Exact())
+    # Too little to start the junction tree at once, so BP must first give an estimate to fall back on.
+    monkeypatch.setattr(Request, "seconds", 1e-6)
+    found = question(model, time_limit=5, progress=lambda stage, *_: stages.append(stage))
+    assert "belief propagation" in stages
+    assert (found.guarantee, found.method, found.log_z) == ("exact", "junction tree", pytest.approx(truth.log_z))
 
 
 def test_a_search_ends_exact_when_a_later_order_fits(rng, monkeypatch):
@@ -117,20 +118,15 @@ def test_ctrl_c_leaves_the_best_so_far(rng, question):
     assert (stopped.value.answer.guarantee, stopped.value.answer.interrupted) == ("bounded", True)
 
 
-@pytest.mark.slow
-def test_the_command_prints_the_best_so_far_on_ctrl_c(rng, tmp_path):
+def test_the_command_prints_the_best_so_far_on_ctrl_c(rng, tmp_path, run, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     cv.write(glass(rng, side=40), tmp_path / "wide.uai")
-    command = [sys.executable, "-m", "cavity", "infer", tmp_path / "wide.uai", "--format", "json", "--time-limit"]
-    began = time.monotonic()
-    finished = json.loads(subprocess.run([*command, "1"], capture_output=True, check=False).stdout)
-    assert finished["log_z_bounds"][0] <= finished["log_z"] <= finished["log_z_bounds"][1]
-    startup = time.monotonic() - began
-    with subprocess.Popen([*command, "300"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
-        time.sleep(min(startup, 10) + 3)
-        running.send_signal(signal.SIGINT)
-        out, err = running.communicate(timeout=60)
-    assert (running.returncode, "Interrupted" in err) == (130, True)
-    assert math.isfinite(json.loads(out)["log_z"])
+    monkeypatch.setattr(AnytimeSolver, "_climb", interrupt)
+    status, out, err = run("infer", tmp_path / "wide.uai", "--format", "json", "--time-limit", 20)
+    lower, upper = json.loads(out)["log_z_bounds"]
+    assert (status, "Interrupted" in err, lower <= json.loads(out)["log_z"] <= upper) == (130, True, True)
 
 
 def test_slices_on_an_executor_give_the_same_bits(rng):

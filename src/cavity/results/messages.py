@@ -108,7 +108,7 @@ class Messages:
         ndarray
             Tables of shape (m, *shape), each of which sums to 1.
         """
-        incoming, factors = self._of_block(block)[1], self._model.factors[block]
+        incoming, factors = self._of_block(block)[1], self._beliefs.graph.blocks[block]
         factors.reserve_beliefs(Job(**self._limits))
         if not (len(factors) and factors.arity):
             return np.ones((len(factors), *factors.shape))

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from cavity.inference.beliefs import Beliefs
 from cavity.models.conditions import Conditions
 from cavity.models.model import Model
 from cavity.results.factor_names import FactorNames, Names
 from cavity.results.messages import Messages
+from cavity.structure.graph import FactorGraph
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,9 +55,16 @@ class OfModel:
 
     @cached_property
     def _own_beliefs(self) -> Beliefs:
-        if self.beliefs is None or self.beliefs.graph.blocks != self.model.factors:
+        if self.beliefs is None or not _is_whole(self.beliefs.graph, self.model):
             raise ValueError("this answer has no messages on the model's own graph; use method=BP()")
         return self.beliefs
+
+
+def _is_whole(graph: FactorGraph, model: Model) -> bool:
+    """Whether a graph has all of the model's variables and edges. An engine may hold a block in another form."""
+    if graph.size != len(model.cardinalities) or len(graph.blocks) != len(model.factors):
+        return False
+    return all(a is b or np.array_equal(a.scopes, b.scopes) for a, b in zip(graph.blocks, model.factors, strict=True))
 
 
 def state_labels(model: Model) -> Iterator[tuple[Any, Any]]:

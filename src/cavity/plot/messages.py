@@ -60,9 +60,12 @@ def draw_messages(
         for node, number in enumerate(numbers.tolist(), count):
             _name_factor(sheet, points[node], points[pairs[pairs[:, 1] == node, 0]], names.name(number))
     if sent:
-        for (variable, factor), (out, back) in zip(points[pairs], sent, strict=True):
-            _arrow(sheet, factor, variable, out, style.VERMILION, "to variable")
-            _arrow(sheet, variable, factor, back, style.BLUE, "to factor")
+        segments = points[pairs]
+        for (variable, factor), spot, (out, back) in zip(
+            segments, _clear_spots(segments, sheet.gap), sent, strict=True
+        ):
+            _arrow(sheet, spot, variable - factor, out, style.VERMILION, "to variable")
+            _arrow(sheet, spot, factor - variable, back, style.BLUE, "to factor")
         sheet.keys.append(style.key("factor → variable", color=style.VERMILION, lw=1.5))
         sheet.keys.append(style.key("variable → factor", color=style.BLUE, lw=1.5))
         sheet.keys.append(style.key(_meaning(view), color="none"))
@@ -114,10 +117,21 @@ def _meaning(view: View) -> str:
     return "numbers: each state's probability" + ", or likeliest state: its own" * bool(sizes.max() > _MOST_STATES)
 
 
-def _arrow(sheet: Sheet, start: Floats, end: Floats, text: str, color: str, gid: str) -> None:
+def _clear_spots(segments: Floats, gap: float) -> Floats:
+    """Where each edge has its messages: in the middle, unless another edge passes too close to that."""
+    starts, ways = segments[:, :1], segments[:, 1:] - segments[:, :1]
+    spots = starts + np.array([0.5, 0.4, 0.6, 0.3, 0.7])[:, None] * ways
+    lines = starts + np.linspace(0, 1, 21)[:, None] * ways
+    room = np.linalg.norm(spots[:, :, None, None] - lines, axis=-1).min(axis=-1)
+    each = np.arange(len(segments))
+    room[each, :, each] = np.inf
+    return np.asarray(spots[each, np.minimum(room.min(axis=-1), 0.25 * gap).argmax(axis=1)])
+
+
+def _arrow(sheet: Sheet, middle: Floats, way: Floats, text: str, color: str, gid: str) -> None:
     """An arrow on the left of its way, so that an edge's two messages stand on opposite sides."""
-    along = (end - start) / max(float(np.linalg.norm(end - start)), 1e-9)
-    left, middle = np.array([-along[1], along[0]]), (start + end) / 2
+    along = way / max(float(np.linalg.norm(way)), 1e-9)
+    left = np.array([-along[1], along[0]])
     centre, half = middle + left * _ARROW / sheet.scale, 0.2 * sheet.gap * along
     head = {"arrowstyle": "-|>", "color": color, "lw": 1.1, "mutation_scale": 8, "shrinkA": 0, "shrinkB": 0}
     sheet.ax.annotate("", centre + half, centre - half, arrowprops=head, zorder=5)

@@ -125,7 +125,7 @@ def _clear_spots(segments: Floats, gap: float) -> Floats:
     room = np.linalg.norm(spots[:, :, None, None] - lines, axis=-1).min(axis=-1)
     each = np.arange(len(segments))
     room[each, :, each] = np.inf
-    return np.asarray(spots[each, np.minimum(room.min(axis=-1), 0.25 * gap).argmax(axis=1)])
+    return np.asarray(spots[each, np.minimum(room.min(axis=-1), 0.17 * gap).argmax(axis=1)])
 
 
 def _arrow(sheet: Sheet, middle: Floats, way: Floats, text: str, color: str, gid: str) -> None:

@@ -97,3 +97,21 @@ def test_factors_go_by_their_names(post):
 def test_bad_names_are_refused(post, names, words):
     with pytest.raises((ValueError, TypeError), match=words):
         post.with_factor_names(names)
+
+
+@pytest.mark.parametrize("causes", [3, 60])
+def test_a_noisy_or_is_not_expanded(rng, causes):
+    strengths, priors = rng.random(causes), cv.Table(np.arange(causes)[:, None], [0.95, 0.05])
+    model = cv.Model([2] * (causes + 1), [cv.NoisyOr(np.arange(causes + 1), strengths, leak=0.1), priors])
+    terms = cv.infer(model, evidence={causes: 1}, method=cv.BP()).bethe_terms
+    assert np.exp(terms.log_z) == pytest.approx(1 - 0.9 * (1 - 0.05 * strengths).prod())
+
+
+def test_counts_and_distances_add_up_too(rng):
+    blocks = [
+        cv.Count(np.arange(5), rng.random(6)),
+        cv.Distance([5, 6], 0.7, cap=2),
+        cv.Table([0, 5], rng.random((2, 4))),
+    ]
+    model = cv.Model([2] * 5 + [4] * 2, blocks)
+    assert cv.infer(model, beta=0.8).bethe_terms.log_z == pytest.approx(Enumeration(model, beta=0.8).log_z)

@@ -136,6 +136,25 @@ class NoisyOr(Block):
         quiet = misses[:, -1] + np.where(states[..., :-1], misses[:, :-1], 0.0).sum(axis=-1)
         return np.where(states[..., -1], _log_rest(quiet), quiet)
 
+    def log_effect(self, log_causes: list[Floats]) -> Floats:
+        """Sum the causes out, in O(k).
+
+        Parameters
+        ----------
+        log_causes : list of ndarray
+            For each cause, the (2, m) log weights of its states.
+
+        Returns
+        -------
+        ndarray
+            The (2, m) log weights of no effect and of an effect.
+        """
+        *chances, (quiet, fired) = self._log_chances.transpose(1, 2, 0)
+        for (miss, hit), (off, on) in zip(chances, log_causes, strict=True):
+            fired = np.logaddexp(fired + np.logaddexp(off, on), quiet + on + hit)
+            quiet = quiet + np.logaddexp(off, on + miss)
+        return np.stack([quiet, fired])
+
     def log_tables(self) -> Floats:
         self._reserve_tables()
         *causes, quiet = self._log_chances[..., 0].T[..., None]

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cavity._core.arrays import Floats, frozen
-from cavity._core.job import ranges
+from cavity._core.job import Job, ranges
+from cavity.factors.block import Block
+from cavity.factors.noisy_or import NoisyOr
+from cavity.factors.registry import as_table
 from cavity.inference.answer import Guarantee
 from cavity.inference.beliefs import Beliefs
 from cavity.inference.bp import equations
@@ -98,8 +101,7 @@ def bethe_arrays(beliefs: Beliefs, conditions: Conditions) -> tuple[Floats, Floa
             continue
         for start, stop in ranges(len(block), _BATCH // (sum(block.shape) + block.log_levels.shape[1])):
             part, (out, back) = block.take(slice(start, stop)), log_messages(beliefs, number, np.arange(start, stop))
-            levels = temper(part.log_levels.T, beliefs.beta)
-            factors.append(equations.factor_term(levels, part.level_masses(back).log_weight))
+            factors.append(_factor_terms(part, back, beliefs.beta))
             edges.append(np.stack(list(map(equations.edge_term, back, out)), axis=1).ravel())
             for variables, message in zip(part.scopes.T, out, strict=True):
                 multiply(variables, message)
@@ -109,3 +111,12 @@ def bethe_arrays(beliefs: Beliefs, conditions: Conditions) -> tuple[Floats, Floa
         alike = np.flatnonzero(graph.cardinalities == q)
         own[alike] = equations.variable_term(products[graph.offsets[alike] + np.arange(q)[:, None]])
     return frozen(np.concatenate(factors)), frozen(own), frozen(np.concatenate(edges))
+
+
+def _factor_terms(block: Block, incoming: list[Floats], beta: float) -> Floats:
+    if isinstance(block, NoisyOr):
+        return equations.factor_term(block.log_effect(incoming[:-1]), incoming[-1])
+    if block.sums_only:
+        block.reserve_beliefs(Job())
+        block = as_table(block)
+    return equations.factor_term(temper(block.log_levels.T, beta), block.level_masses(incoming).log_weight)

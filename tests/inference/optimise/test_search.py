@@ -80,6 +80,7 @@ def wide_models(rng):
     yield cv.Model([2] * 45, [cv.Ising(triples, rng.normal(size=80)), checks]), {}
 
 
+@pytest.mark.usefixtures("ticks")
 def test_the_default_search_finds_exact_optima(rng):
     for model, question in wide_models(rng):
         found = cv.most_probable(model, memory=NARROW, time_limit=0.6, threads=1, **question)
@@ -106,6 +107,7 @@ def test_a_frustrated_optimum_is_not_claimed_and_a_seed_fixes_it(rng):
     assert cv.most_probable(glass, time_limit=0).log_weight > 0
 
 
+@pytest.mark.usefixtures("ticks")
 def test_an_unsatisfiable_model_gives_no_false_state(rng):
     scopes = [rng.choice(200, 3, replace=False) for _ in range(1600)]
     model = cv.Model([2] * 200, [cv.Clause(scopes, negated=rng.integers(2, size=(1600, 3)))])

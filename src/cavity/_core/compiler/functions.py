@@ -58,7 +58,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
     def _build(self, args: tuple[Any, ...]) -> None:
         if args not in self.overloads:
             key = fingerprint(self.py_func, args)
-            super().compile(args)
+            _with_room(super().compile, args)
             # Code that holds the address of one of this process's objects is of no use to another.
             if not (self.overloads[args].library.has_dynamic_globals or rules_have_changed()):
                 cache.write(self._name, key, serialize.dumps(self.overloads[args]._reduce()))
@@ -103,6 +103,18 @@ class Helper:
         if (key := fingerprint(self.__wrapped__, args)) not in self._compiled:
             self._compiled[key] = compile_helper(self.__wrapped__, args, inline=self._inline)
         return self._compiled[key]
+
+
+def _with_room(function: Callable[[Any], object], argument: Any) -> None:
+    """Call a function from a frame so large that all the frames under it fit in what is left of its chunk.
+
+    CPython keeps frames in chunks of 16 kB, and maps and unmaps one whenever a call crosses an edge. The compiler's
+    deep recursion otherwise does that many thousands of times.
+    """
+    function(argument)
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 16)
 
 
 @contextmanager

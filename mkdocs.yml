@@ -47,6 +47,7 @@ nav:
       - Spin glasses: spin-glasses.md
   - How to:
       - Build a model: models.md
+      - Add a kind of factor: factor-kinds.md
       - Ask questions: questions.md
       - Choose a method: choosing-a-method.md
       - Get exact answers: exact-inference.md

@@ -18,12 +18,6 @@ INTERNAL = {
     *("conditions", "beliefs", "limits", "naming", "solution", "rng", "bounds", "elimination", "rows"),
     *("states_at", "indices", "distinct_indices", "variable_axis", "state_axis"),
 }
-# The names whose docstrings are still in the older style.
-OLDER_STYLE = {
-    *("infer", "partition_function", "most_probable", "top_states", "prepare", "Plan", "plot_convergence"),
-    *("BP", "JoinGraph", "MiniBuckets", "TreeReweighted", "Table", "Ising", "Potts", "Parity", "Clause"),
-    *("Model", "ising", "potts", "cut_weight", "FormatError", "ContradictionError", "TaskError", "Interrupted"),
-}
 
 
 def exported():
@@ -77,7 +71,7 @@ def faults(value):
 
 
 def test_every_public_name_documents_its_parameters_and_results():
-    found = {path: faults(value) for path, value in public() if not OLDER_STYLE & set(path.split("."))}
+    found = {path: faults(value) for path, value in public()}
     assert len(found) > 100
     assert {path: wrong for path, wrong in found.items() if wrong} == {}
 

@@ -12,7 +12,7 @@ from cavity._core.job import Job, Progress
 from cavity.inference.auto.conflict import explaining
 from cavity.inference.auto.rounding import guarded_posterior
 from cavity.inference.auto.solvers import TreeSolver, with_sampler
-from cavity.inference.bp.fixed_point import FixedPoint, _ordered_start, find_fixed_point
+from cavity.inference.bp.fixed_point import FixedPoint, find_fixed_point, ordered_start
 from cavity.inference.bp.loopy.damping import sweep_limit
 from cavity.inference.bp.loopy.engine import Problem, Start
 from cavity.inference.bp.loopy.method import BP
@@ -182,5 +182,5 @@ def _runs(problem: Problem, method: BP, start: Start | None) -> Iterator[Run]:
         return
     yield replace(run, converged=False)
     if (left := sweep_limit(method, problem.graph) - done) > 0 and not problem.job.out_of_time:
-        ordered = _ordered_start(problem, point.pattern)
+        ordered = ordered_start(problem, point.pattern)
         yield from islice(each_sweep(problem, replace(method, max_sweeps=left), ordered, run.residuals), 1, None)

@@ -35,8 +35,24 @@ def prepare(
 ) -> "Plan":
     """Find out what an exact answer costs, without computing one, and keep the choices made for later queries.
 
-    `evidence` is assumed by every query of the plan, and can make it cheaper.
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    evidence : dict, optional
+        {variable: state} that every query of the plan assumes. It can make them cheaper.
+    memory : float or str, optional
+        Bytes, or a size such as "8GB". Exact inference trades time to stay within it.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
 
+    Returns
+    -------
+    Plan
+        The cost, and methods that answer queries.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> plan = cv.prepare(cv.ising(cv.graphs.lattice((6, 6)), 0.3))
     >>> plan.width, plan.exact
@@ -89,13 +105,27 @@ class Plan:
 
     @property
     def seconds(self) -> float:
+        """Roughly how long an exact answer takes on one core."""
         return self.cost.seconds
 
     def __repr__(self) -> str:
         return f"<Plan: an exact answer takes {self.cost}{'' if self.exact else ', so queries will use BP'}>"
 
     def infer(self, *, evidence: Evidence | None = None, **options: Any) -> Posterior:
-        """`cavity.infer` on the prepared model, with the same options."""
+        """Answer one query on the prepared model.
+
+        Parameters
+        ----------
+        evidence : dict, optional
+            {variable: state}, on top of the plan's own.
+        **options
+            Any other options of `cavity.infer`.
+
+        Returns
+        -------
+        Posterior
+            As from `cavity.infer`.
+        """
         return posterior_of(self.model, self._route, evidence=evidence, **(self._limits | options))
 
     def with_model(self, model: Any) -> "Plan":
@@ -133,9 +163,23 @@ class Plan:
         method: Method | None = None,
         progress: Progress | None = None,
     ) -> RowPosteriors:
-        """Answer each row of evidence: a list of dicts, or a DataFrame. None, NaN and "" are unobserved.
+        """Answer many rows of evidence at once.
 
-        An impossible row has `possible` False, ln Z = -inf and marginals of zero.
+        Parameters
+        ----------
+        rows : list of dict, or pandas.DataFrame
+            The evidence of each row. None, NaN and "" are unobserved.
+        beta : float, default 1
+            The inverse temperature β. Every factor is raised to this power.
+        method : Exact, BP, JoinGraph, MiniBuckets or TreeReweighted, optional
+            As for `cavity.infer`.
+        progress : callable, optional
+            Called as `progress(stage, done, total)`.
+
+        Returns
+        -------
+        RowPosteriors
+            Every row's marginals and ln Z. An impossible row has `possible` False, ln Z = -inf and marginals of zero.
         """
         conditions, observed = (
             Conditions.check(self.model, self.evidence, None, beta),

@@ -52,22 +52,49 @@ def infer(
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> Posterior:
-    """Return the distribution μ(x) ∝ Π ψ_a^β Π likelihoods, restricted to the evidence.
+    """Find the distribution μ(x) ∝ Π ψ_a^β Π likelihoods, restricted to the evidence.
 
-    evidence     {variable: state}
-    likelihoods  {variable: a weight for each state}, or an (n, q) array. β does not temper them.
-    method       `Exact()`, `BP()`, `JoinGraph()`, `MiniBuckets()` or `TreeReweighted()`. By default, exact wherever
-                 that takes under about half a minute, and else BP.
-    warm_start   an earlier result on the same graph, whose messages BP starts from
-    time_limit   seconds. With no method, the best answer in that time, with certain bounds on ln Z.
-    memory       bytes, or a size such as "8GB"; exact inference trades time to stay within it
-    threads      by default all usable cores. Without a time limit, the answer does not depend on it.
-    executor     a Dask client, a scheduler's address or any executor, for the slices of an exact job
-    rng          the source of randomness for sampling, and the default for `sample`
-    progress     called as progress(stage, done, total)
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    evidence : dict, optional
+        The observations, as {variable: state}.
+    likelihoods : dict or array_like, optional
+        Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
+    beta : float, default 1
+        The inverse temperature β. Every factor is raised to this power.
+    method : Exact, BP, JoinGraph, MiniBuckets or TreeReweighted, optional
+        By default, exact wherever that takes under about half a minute, and else BP.
+    warm_start : Posterior or BestState, optional
+        An earlier result on the same graph, whose messages BP starts from.
+    time_limit : float, optional
+        Seconds, compiling aside. With no `method`, you get the best answer in that time, with certain bounds.
+    memory : float or str, optional
+        Bytes, or a size such as "8GB". Exact inference trades time to stay within it.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
+    executor : Executor, Client or str, optional
+        Where the slices of an exact job run: any executor, a Dask client or a scheduler's address.
+    rng : int or numpy.random.Generator, optional
+        The source of randomness for sampling, and the default for `Posterior.sample`.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
 
-    Raises `ContradictionError` where message passing proves that no state has positive weight.
+    Returns
+    -------
+    Posterior
+        The marginals and ln Z, with all else on demand. Its `guarantee` says how far to trust them.
 
+    Raises
+    ------
+    ContradictionError
+        On a proof that no state has positive weight.
+    TooLargeError
+        If the work is past a limit.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> post = cv.infer(cv.ising([[0, 1]], 0.5), evidence={0: 0})
     >>> post.marginal(1).round(4), post.guarantee
@@ -105,8 +132,42 @@ def partition_function(
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> PartitionFunction:
-    """Return ln Z, which is -inf if the evidence is proved impossible. The options are those of `infer`.
+    """Find ln Z alone. On a Bayesian network, it is the log probability of the evidence.
 
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    evidence : dict, optional
+        The observations, as {variable: state}.
+    likelihoods : dict or array_like, optional
+        Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
+    beta : float, default 1
+        The inverse temperature β. Every factor is raised to this power.
+    method : Exact, BP, JoinGraph, MiniBuckets or TreeReweighted, optional
+        By default, exact wherever that takes under about half a minute, and else BP.
+    warm_start : Posterior or BestState, optional
+        An earlier result on the same graph, whose messages BP starts from.
+    time_limit : float, optional
+        Seconds, compiling aside. With no `method`, you get the best answer in that time, with certain bounds.
+    memory : float or str, optional
+        Bytes, or a size such as "8GB". Exact inference trades time to stay within it.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
+    executor : Executor, Client or str, optional
+        Where the slices of an exact job run: any executor, a Dask client or a scheduler's address.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+
+    Returns
+    -------
+    PartitionFunction
+        ln Z and its bounds. It is -inf if the evidence is proved impossible.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> codewords = cv.partition_function(cv.Model([2] * 3, [cv.Parity([0, 1, 2])]))
     >>> round(math.exp(codewords.log_z))
@@ -146,13 +207,52 @@ def most_probable(
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> BestState:
-    """Return the state of largest weight, the ground state of a spin model. The options are those of `infer`.
+    """Find the state of largest weight, which for a spin model is the ground state.
 
-    With `over`, only those variables are chosen and the others are summed out (marginal MAP).
-    On a model too wide to solve, it is the best state that a search finds, with its weight and an upper bound.
-    The search uses all of `time_limit` unless it proves a state best. Without one it does a few seconds' work at most,
-    and the answer depends only on `rng`.
+    On a model too wide to solve, it searches. The search uses all of `time_limit` unless it proves a state best.
+    Without one it does a few seconds' work at most, and the answer depends only on `rng`.
 
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    over : list, optional
+        Choose only these variables, and sum the others out (marginal MAP).
+    evidence : dict, optional
+        The observations, as {variable: state}.
+    likelihoods : dict or array_like, optional
+        Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
+    beta : float, default 1
+        The inverse temperature β. Every factor is raised to this power.
+    method : Exact, BP or MiniBuckets, optional
+        By default, exact wherever that is affordable, and else a search.
+    warm_start : Posterior or BestState, optional
+        An earlier result on the same graph, whose messages BP starts from.
+    time_limit : float, optional
+        Seconds, compiling aside. With no `method`, you get the best answer in that time, with certain bounds.
+    memory : float or str, optional
+        Bytes, or a size such as "8GB". Exact inference trades time to stay within it.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
+    executor : Executor, Client or str, optional
+        Where the slices of an exact job run: any executor, a Dask client or a scheduler's address.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+
+    Returns
+    -------
+    BestState
+        The state with its weight, and an upper bound on the weight of any state.
+
+    Raises
+    ------
+    ContradictionError
+        On a proof that no state has positive weight.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> best = cv.most_probable(cv.ising([[0, 1], [1, 2]], [1.0, -2.0]), evidence={0: 1})
     >>> best.assignment, best.log_weight
@@ -188,8 +288,43 @@ def top_states(
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> list[BestState]:
-    """Return the k most probable states, exactly and best first; fewer if fewer have any weight.
+    """Find the k most probable states, exactly.
 
+    Parameters
+    ----------
+    model : Model
+        Or any model that `as_model` takes.
+    k : int
+        How many states to find.
+    over : list, optional
+        Choose only these variables, and sum the others out.
+    evidence : dict, optional
+        The observations, as {variable: state}.
+    likelihoods : dict or array_like, optional
+        Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
+    beta : float, default 1
+        The inverse temperature β. Every factor is raised to this power.
+    time_limit : float, optional
+        Seconds, compiling aside. Work that would take longer is refused.
+    memory : float or str, optional
+        Bytes, or a size such as "8GB". Exact inference trades time to stay within it.
+    threads : int, optional
+        By default, all usable cores. Without a time limit, the answer does not depend on it.
+    progress : callable, optional
+        Called as `progress(stage, done, total)`.
+
+    Returns
+    -------
+    list of BestState
+        The best first. There are fewer than k if fewer have any weight.
+
+    Raises
+    ------
+    TooLargeError
+        If the model is too wide to solve exactly.
+
+    Examples
+    --------
     >>> import cavity as cv
     >>> [round(state.log_weight, 6) for state in cv.top_states(cv.ising([[0, 1]], 1.0, fields=0.1), 3)]
     [1.2, 0.8, -1.0]

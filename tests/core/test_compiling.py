@@ -124,7 +124,8 @@ def test_warming_up_fails_clearly_where_nothing_can_be_saved(tmp_path):
 def test_after_warming_up_every_kernel_is_there_and_ordinary_calls_need_no_other(tmp_path):
     # A process of its own, which has no kernels from other tests. It shares their cache, to save time.
     script = Path(__file__).with_name("after_warm_up.py")
-    done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": str(script.parents[1])}
+    done = subprocess.run([sys.executable, script, tmp_path], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     said, findings = done.stdout.splitlines()
     assert list(Path(said.partition("kept in ")[2].partition(" and ")[0]).glob("*.kernel"))

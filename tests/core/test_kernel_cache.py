@@ -295,6 +295,6 @@ def test_other_processors_and_settings_have_code_of_their_own(tmp_path, folder):
 def test_every_file_that_gives_the_compiler_a_rule_is_part_of_the_key():
     core = Path(cavity.__file__).parent
     rule = re.compile(r"\b(lower_\w+|infer_global|register_model|register_pass|overload\w*|unbox)\(")
-    teaching = {path for path in core.parent.rglob("*.py") if rule.search(text := path.read_text()) and "numba" in text}
-    assert core / "lanes.py" in teaching
+    teaching = {path for path in core.rglob("*.py") if rule.search(text := path.read_text()) and "numba" in text}
+    assert core / "_simd" / "lanes.py" in teaching
     assert teaching <= {core / name for name in fingerprint.RULES}

@@ -8,7 +8,6 @@ from oracles import random_case
 
 import cavity as cv
 from cavity._core.job import Job
-from cavity._core.stopwatch import stopwatch
 from cavity.inference.elimination.ordering import search as ordering
 from cavity.inference.elimination.ordering.minors import dense_minor
 
@@ -44,13 +43,6 @@ def peak_memory(call):
 @pytest.fixture
 def no_search(monkeypatch):
     monkeypatch.setattr(ordering, "empty_graph", lambda *_: pytest.fail("an order was searched for"))
-
-
-@pytest.fixture
-def ticks(monkeypatch):
-    """A clock that moves by a millisecond whenever it is read."""
-    readings = iter(range(10**9))
-    monkeypatch.setattr(stopwatch, "now", lambda: next(readings) / 1000)
 
 
 @pytest.mark.usefixtures("no_search")

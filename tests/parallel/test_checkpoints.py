@@ -294,7 +294,7 @@ def test_fingerprints_are_the_same_in_every_process(tmp_path):
     for number, source in enumerate(STUDIES.values()):
         (tmp_path / f"{number}.py").write_text(source)
     program = (
-        "import json, pathlib\nfrom cavity.scale.fingerprint import fingerprint\n"
+        "import json, pathlib\nfrom cavity.parallel.fingerprint import fingerprint\n"
         "def load(path):\n exec(compile(path.read_text(), path, 'exec'), scope := {'__name__': '__main__'})\n"
         " return scope['f']\n"
         "print(json.dumps([fingerprint(load(path)).parts for path in sorted(pathlib.Path().glob('*.py'))]))"

@@ -8,7 +8,17 @@ class CavityError(Exception):
 
 
 class FormatError(CavityError):
-    """A file cannot be read. `path`, `line` (None for the file as a whole) and `cause` say why."""
+    """A file cannot be read.
+
+    Attributes
+    ----------
+    path : str
+        The file.
+    line : int or None
+        Where it went wrong, or None for the file as a whole.
+    cause : str
+        What is wrong there.
+    """
 
     def __init__(self, path: str, line: int | None, cause: str) -> None:
         super().__init__(path, line, cause)
@@ -22,7 +32,10 @@ class FormatError(CavityError):
 class ContradictionError(CavityError):
     """No state has positive weight: the evidence and the model's zeros cannot hold together.
 
-    `observations` is a small part of the evidence that is impossible by itself; empty if none is to blame.
+    Attributes
+    ----------
+    observations : dict
+        A small part of the evidence that is impossible by itself. It is empty if none is to blame.
     """
 
     def __init__(self, message: str, observations: dict[Any, Any] | None = None) -> None:
@@ -37,7 +50,14 @@ class TooLargeError(CavityError):
 class TaskError(CavityError):
     """One task of many failed, such as an instance of a disorder average. `__cause__` is the original error.
 
-    `number` (from 0) and `seed` are that task's. `finished` is the result of those before it, or None.
+    Attributes
+    ----------
+    number : int
+        Which task it was, counting from 0.
+    seed : int
+        That task's seed.
+    finished : object
+        The result of the tasks before it, or None.
     """
 
     def __init__(self, message: str, number: int, seed: int) -> None:
@@ -50,7 +70,13 @@ class TaskError(CavityError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended work that had an `answer` so far."""
+    """Ctrl-C ended work that had an answer so far.
+
+    Attributes
+    ----------
+    answer : object
+        That answer.
+    """
 
     def __init__(self, answer: Any) -> None:
         super().__init__(answer)

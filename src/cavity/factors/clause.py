@@ -87,11 +87,20 @@ def clause_draw(
 
 
 class Clause(Block):
-    """Hard constraints x_i ∨ ¬x_j ∨ …, with state 1 as true. `negated` has shape (k,) or (m, k).
+    """Hard constraints x_i ∨ ¬x_j ∨ …, with state 1 as true.
 
-    Level 2j + x holds the states whose first true literal is number j, with its bit at x. It has weight zero
-    where x would make that literal false, and states that satisfy nothing are put there too.
+    Level 2j + x holds the states whose first true literal is number j, with its bit at x. It has weight zero where x
+    would make that literal false, and states that satisfy nothing are put there too.
 
+    Parameters
+    ----------
+    scopes : array_like
+        The variables of one factor, or an (m, k) array with a row for each of m factors.
+    negated : array_like of bool, default False
+        Which literals are negated, with shape (k,) or (m, k).
+
+    Examples
+    --------
     >>> np.exp(Clause([0, 1], negated=[False, True]).log_tables()[0])
     array([[1., 0.],
            [1., 1.]])
@@ -114,6 +123,7 @@ class Clause(Block):
 
     @property
     def negated(self) -> Bools:
+        """True for each negated literal."""
         return np.broadcast_to(self.log_levels[:, ::2] == 0, self.scopes.shape)
 
     def level(self, states: NDArray[Any]) -> Ints:

@@ -14,6 +14,15 @@ from cavity.factors.even_odd import EvenOdd
 class Ising(EvenOdd):
     """Terms ψ = exp(J s_i s_j …) on any number of spins. State 0 is spin +1. A term on one spin is a field.
 
+    Parameters
+    ----------
+    scopes : array_like
+        The variables of one factor, or an (m, k) array with a row for each of m factors.
+    couplings : float or array_like
+        J, for all terms or for each.
+
+    Examples
+    --------
     >>> Ising([[0, 1], [1, 2]], [0.5, -1.0]).log_tables()[0]
     array([[ 0.5, -0.5],
            [-0.5,  0.5]])
@@ -27,4 +36,5 @@ class Ising(EvenOdd):
 
     @property
     def couplings(self) -> Floats:
+        """J of each term."""
         return np.broadcast_to(self.log_levels[:, 0], len(self))

@@ -12,8 +12,17 @@ from cavity.factors.even_odd import EvenOdd
 
 
 class Parity(EvenOdd):
-    """Hard checks x_i ⊕ x_j ⊕ … = parity, on any number of bits. `parity` is 0 or 1, for all or for each.
+    """Hard checks x_i ⊕ x_j ⊕ … = parity, on any number of bits.
 
+    Parameters
+    ----------
+    scopes : array_like
+        The variables of one factor, or an (m, k) array with a row for each of m factors.
+    parity : int or array_like, default 0
+        0 or 1, for all checks or for each.
+
+    Examples
+    --------
     >>> np.exp(Parity([0, 1], parity=1).log_tables()[0])
     array([[0., 1.],
            [1., 0.]])

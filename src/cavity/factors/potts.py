@@ -76,6 +76,15 @@ class Potts(Block):
 
     A coupling of -inf says that the two must differ.
 
+    Parameters
+    ----------
+    scopes : array_like
+        One pair of variables, or an (m, 2) array of them.
+    couplings : float or array_like
+        J, for all bonds or for each.
+
+    Examples
+    --------
     >>> Potts([[0, 1], [1, 2]], 0.5).couplings
     array([0.5, 0.5])
     """
@@ -92,6 +101,7 @@ class Potts(Block):
 
     @property
     def couplings(self) -> Floats:
+        """J of each bond."""
         return np.broadcast_to(self.log_levels[:, 1], len(self))
 
     def placed(self, scopes: Indices, cardinalities: Indices) -> Self:

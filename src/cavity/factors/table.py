@@ -121,12 +121,20 @@ def table_draw(
 
 
 class Table(Block):
-    """Factors given by their weights, with one axis for each variable of the scope, in the scope's order.
+    """Factors given by their weights.
 
-    `scopes` is one scope or an (m, k) array of them. Give either `values` or `log_values`: m tables, or one
-    that all share. A zero (a log value of -inf) is a hard constraint. The labels of a dict, a Series or a DataFrame
-    name the variables' states.
+    Parameters
+    ----------
+    scopes : array_like
+        The variables of one factor, or an (m, k) array with a row for each of m factors.
+    values : array_like, optional
+        m tables, or one that all share, with an axis for each variable in the scope's order. A zero is a hard
+        constraint. The labels of a dict, a Series or a DataFrame name the variables' states.
+    log_values : array_like, optional
+        Their natural logarithms, in place of `values`. A zero is then -inf.
 
+    Examples
+    --------
     >>> Table(["rain", "grass"], [[0.9, 0.1], [0.2, 0.8]]).shape
     (2, 2)
     >>> len(Table([[0, 1], [1, 2]], log_values=np.eye(3)))
@@ -176,12 +184,12 @@ class Table(Block):
 
     @property
     def log_values(self) -> Floats:
-        """The log tables: (m, *shape), or (1, *shape) if the factors share one."""
+        """The natural logarithms of the weights, as tables."""
         return self.log_levels.reshape(len(self.log_levels), *self.shape)
 
     @property
     def values(self) -> Floats:
-        """The tables, shaped like `log_values`. Weights that were given come back unrounded."""
+        """The weights, as tables."""
         if self.given_values is not None:
             return self.given_values.reshape(self.log_values.shape)
         with np.errstate(over="ignore", under="ignore"):

@@ -45,7 +45,18 @@ class Answer:
         return len(self.residuals)
 
     def plot_convergence(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Draw BP's residual at each sweep."""
+        """Draw BP's residual at each sweep.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure.
+        """
         return drawing("convergence.plot_convergence")(self, ax=ax)
 
     def _between(self, lower: float, upper: float) -> str:

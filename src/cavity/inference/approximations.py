@@ -9,9 +9,14 @@ from cavity._core.arrays import non_negative, whole_number
 class MiniBuckets:
     """Weighted mini-buckets: certain bounds on ln Z or on the best weight, and importance sampling for an estimate.
 
-    ibound      the most variables in a cluster. Time and memory are exponential in it; above the width it is exact.
-    max_sweeps  passes of moment matching and weight updates. The bounds hold after every one.
-    samples     importance samples to draw, for ln Z and the marginals
+    Parameters
+    ----------
+    ibound : int, default 10
+        The most variables in a cluster. Time and memory are exponential in it, and above the width it is exact.
+    max_sweeps : int, default 10
+        Passes of moment matching and weight updates. The bounds hold after every one.
+    samples : int, default 10000
+        Importance samples to draw, for ln Z and the marginals.
     """
 
     ibound: int = 10
@@ -26,9 +31,16 @@ class MiniBuckets:
 
 @dataclass(frozen=True, kw_only=True)
 class JoinGraph:
-    """Generalised BP between clusters of at most `ibound` variables: plain BP at 1, and exact above the width.
+    """Generalised BP, which passes messages between clusters of variables.
 
-    It has converged once no marginal moves by more than `tol` in a sweep.
+    Parameters
+    ----------
+    ibound : int, default 10
+        The most variables in a cluster. It is plain BP at 1, and exact above the model's width.
+    tol : float, default 1e-9
+        It has converged once no marginal moves by more than this in a sweep.
+    max_sweeps : int, default 500
+        When to give up.
     """
 
     ibound: int = 10
@@ -43,8 +55,15 @@ class JoinGraph:
 
 @dataclass(frozen=True, kw_only=True)
 class TreeReweighted:
-    """BP's estimate, between the tree-reweighted upper bound on ln Z and the mean-field lower one. All are linear in
-    the model's size. `max_sweeps` limits each bound's passes."""
+    """BP's estimate, between the tree-reweighted upper bound on ln Z and the mean-field lower one.
+
+    All three are linear in the model's size.
+
+    Parameters
+    ----------
+    max_sweeps : int, default 100
+        The most passes for each bound.
+    """
 
     max_sweeps: int = 100
 

@@ -29,9 +29,17 @@ _BOOLEANS = (bool, np.bool_)
 class Model:
     """An immutable factor graph: μ(x) ∝ Π_a ψ_a(x_∂a)^β.
 
-    `variables` lists each variable's number of states, or maps each name to its states (or their number).
-    A variable is then given by its name, or by its index if the model has no names; a state likewise.
+    A variable is given by its name, or by its index if the model has no names. So is a state.
 
+    Parameters
+    ----------
+    variables : list of int, or dict
+        Each variable's number of states, or {name: its states, or their number}.
+    factors : list, optional
+        Blocks of factors, such as `Table` and `Ising`.
+
+    Examples
+    --------
     >>> from cavity import Table
     >>> wet = Model(
     ...     {"rain": ["no", "yes"], "grass": ["dry", "wet"]},
@@ -63,6 +71,7 @@ class Model:
 
     @property
     def cardinalities(self) -> Indices:
+        """Each variable's number of states."""
         return self._cardinalities
 
     @property
@@ -71,14 +80,36 @@ class Model:
         return self._factors
 
     def states(self, variable: Hashable) -> Sequence[Any]:
-        """A variable's state names in order, or the range of its state indices."""
+        """List a variable's states.
+
+        Parameters
+        ----------
+        variable : hashable
+            Its name, or its index if the model has no names.
+
+        Returns
+        -------
+        sequence
+            Their names in order, or the range of their indices.
+        """
         return self.states_at(self.index(variable))
 
     def states_at(self, position: int) -> Sequence[Any]:
         return self._state_names.get(position) or range(self._cardinalities[position])
 
     def index(self, variable: Hashable) -> int:
-        """The position of a variable."""
+        """Find where a variable stands in the model.
+
+        Parameters
+        ----------
+        variable : hashable
+            Its name, or its index if the model has no names.
+
+        Returns
+        -------
+        int
+            Its position in `variables`.
+        """
         if self._positions is None:
             count = len(self._cardinalities)
             position = None if isinstance(variable, _BOOLEANS) else _index_below(variable, count)
@@ -114,7 +145,20 @@ class Model:
         return list(positions)
 
     def state_index(self, variable: Hashable, state: Hashable) -> int:
-        """The position of a state among its variable's states."""
+        """Find where a state stands among its variable's states.
+
+        Parameters
+        ----------
+        variable : hashable
+            Its name, or its index if the model has no names.
+        state : hashable
+            Its name, or its index if the variable's states have no names.
+
+        Returns
+        -------
+        int
+            Its position in `states(variable)`.
+        """
         position = self.index(variable)
         states = self.states_at(position)
         if isinstance(states, range):
@@ -139,9 +183,18 @@ class Model:
         return Axis("state", self.states_at(position), partial(self.state_index, self.variables[position]))
 
     def log_weight(self, states: Mapping[Any, Any] | ArrayLike) -> Any:
-        """Σ_a ln ψ_a, which is minus the energy, of state indices in variable order: (n,) or (rows, n).
+        """Weigh whole states of the model.
 
-        A dict, a Series or a DataFrame's columns go by variable, and then hold states as evidence does.
+        Parameters
+        ----------
+        states : array_like or dict
+            State indices in the variables' order, as (n,) or (rows, n). A dict, a Series or a DataFrame's columns go by
+            variable, and then hold states as evidence does.
+
+        Returns
+        -------
+        float or ndarray
+            Σ_a ln ψ_a of each, which is minus its energy.
         """
         chosen, count = self._state_indices(states), len(self._cardinalities)
         if chosen.ndim == 0 or chosen.shape[-1] != count:

@@ -20,14 +20,28 @@ Couplings = ArrayLike | Mapping[Any, float] | None
 
 
 def ising(edges: Any, couplings: Couplings = None, *, fields: Fields = 0.0, n: int | None = None) -> Model:
-    """The model with E = -Σ J_ij s_i s_j - Σ h_i s_i, where state 0 is spin +1.
+    """Build the model with energy E = -Σ J_ij s_i s_j - Σ h_i s_i, where state 0 is spin +1.
 
-    `edges` is an (m, p) array of spins (p > 2 for p-spin terms; a list may mix orders), a dict {edge: J}, a
-    DataFrame of edges, a networkx graph or its edges, or a SciPy sparse matrix. `couplings` is one number, one for
-    each edge, or a dict by edge. It defaults to the weights that `edges` carries, and else to 1. A repeated edge adds
-    its couplings. `fields` is one number, one for each spin, or a dict or Series by spin. `n` is the number of spins,
-    if the last ones have no edge.
+    Parameters
+    ----------
+    edges : array_like, dict, DataFrame, graph or sparse matrix
+        An (m, p) array of spins (p > 2 for p-spin terms; a list may mix orders), a dict {edge: J}, a DataFrame of
+        edges, a networkx graph or its edges, or a SciPy sparse matrix. A repeated edge adds its couplings.
+    couplings : float, array_like or dict, optional
+        J: one number, one for each edge, or a dict by edge. It defaults to the weights that `edges` carries, and else
+        to 1.
+    fields : float, array_like or dict, default 0
+        h: one number, one for each spin, or a dict or Series by spin.
+    n : int, optional
+        The number of spins, if the last ones have no edge.
 
+    Returns
+    -------
+    Model
+        The model.
+
+    Examples
+    --------
     >>> ising([[0, 1], [1, 2]], [1.0, -2.0], fields=0.5).log_weight([0, 0, 1])
     3.5
     """
@@ -47,11 +61,28 @@ def potts(
     fields: Fields | None = None,
     n: int | None = None,
 ) -> Model:
-    """The model with E = -Σ J_ij [x_i = x_j] - Σ h_i(x_i), on q states.
+    """Build the model with energy E = -Σ J_ij [x_i = x_j] - Σ h_i(x_i).
 
-    The arguments are those of `ising`, with pairs only. `fields` has shape (q,) or (n, q), or is a dict. A coupling of
-    -inf says that the two must differ, as in colouring a graph.
+    Parameters
+    ----------
+    edges : array_like, dict, DataFrame, graph or sparse matrix
+        As for `ising`, with pairs only.
+    couplings : float, array_like or dict, optional
+        J, as for `ising`. A coupling of -inf says that the two must differ, as in colouring a graph.
+    q : int
+        The number of states of each variable.
+    fields : array_like or dict, optional
+        h, with shape (q,) or (n, q), or a dict by variable.
+    n : int, optional
+        The number of variables, if the last ones have no edge.
 
+    Returns
+    -------
+    Model
+        The model.
+
+    Examples
+    --------
     >>> potts([[0, 1], [1, 2]], 2.0, q=3).log_weight([2, 2, 0])
     2.0
     """
@@ -69,10 +100,22 @@ def potts(
 
 
 def cut_weight(model: Model, states: ArrayLike) -> Any:
-    """The total weight w = -J of the bonds whose spins differ, for state indices of shape (n,) or (rows, n).
+    """Weigh the cut that a state makes. The ground state makes the largest.
 
-    The model must have Ising pairs only, as that of a max-cut file does. Its ground state is the largest cut.
+    Parameters
+    ----------
+    model : Model
+        It must have Ising pairs only, as that of a max-cut file does.
+    states : array_like
+        State indices of shape (n,) or (rows, n).
 
+    Returns
+    -------
+    float or ndarray
+        The total weight w = -J of the bonds whose spins differ.
+
+    Examples
+    --------
     >>> cut_weight(ising([[0, 1], [1, 2], [0, 2]], [-1.0, -2.0, -4.0]), [0, 0, 1])
     6.0
     """

@@ -34,7 +34,10 @@ def starting_messages(
             return None
         then = [log_prior(before, earlier.conditions).logs, *(group.log_levels for group in before.groups)]
         now = [log_prior(graph, conditions).logs, *(group.log_levels for group in graph.groups)]
-        zeros_hold = all(((old > -np.inf) | (new == -np.inf)).all() for old, new in zip(then, now, strict=True))
+        zeros_hold = all(
+            old.shape[-1] == new.shape[-1] and ((old > -np.inf) | (new == -np.inf)).all()
+            for old, new in zip(then, now, strict=True)
+        )
         return beliefs.log_messages if zeros_hold else _without_zeros(beliefs)
 
     return start_on

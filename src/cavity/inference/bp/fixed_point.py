@@ -70,7 +70,7 @@ def find_fixed_point(problem: Problem, method: BP, start: Start | None, pattern:
     if not has_time(graph, problem.job, passes=2):
         return FixedPoint(problem, replace(first.run, converged=False), pattern)
 
-    left, ordered = sweep_limit(method, graph) - len(first.run.residuals), _ordered_start(problem, first.pattern)
+    left, ordered = sweep_limit(method, graph) - len(first.run.residuals), ordered_start(problem, first.pattern)
     second = run_bp(problem, replace(method, max_sweeps=int(np.clip(left, 1, _RIVAL_SWEEPS))), "sum", ordered)
     difference = second.beliefs.marginals - beliefs.marginals
     if np.abs(difference).max() <= _SAME:
@@ -108,7 +108,7 @@ def is_paramagnet(graph: FactorGraph, marginals: Floats) -> bool:
     return bool(2 * np.count_nonzero(leads < _NEARLY_UNIFORM) > len(leads))
 
 
-def _ordered_start(problem: Problem, pattern: Indices) -> Start:
+def ordered_start(problem: Problem, pattern: Indices) -> Start:
     def start(number: int, rows: Ints) -> list[Floats]:
         group = problem.graph.groups[number].take(rows)
         with np.errstate(invalid="ignore"):

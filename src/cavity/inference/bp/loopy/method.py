@@ -12,20 +12,22 @@ Schedule = Literal["parallel", "sequential", "residual"]
 class BP:
     """Iterative belief propagation: sum-product in `infer`, max-product in `most_probable`.
 
-    schedule
-        "parallel" updates every factor from the last sweep's messages, in SIMD lanes and on threads.
-        "sequential" updates the factors one by one in the model's order, each from the newest messages.
-        "residual" always takes the factor whose inputs have changed most; m updates count as a sweep.
-        The default is parallel, going over to sequential if that stalls and the damping is left free too.
-    damping
-        The weight d of the old message in new^(1 - d) old^d, with 0 <= d < 1. By default it starts at 0 and
-        rises whenever the run stalls.
-    tol
-        The run has converged once no message asks for a relative change above this.
-        With `tol=0` it runs exactly `max_sweeps` sweeps, and adapts nothing.
-    max_sweeps
+    Parameters
+    ----------
+    schedule : {"parallel", "sequential", "residual"}, optional
+        "parallel" updates every factor from the last sweep's messages, in SIMD lanes and on threads. "sequential"
+        updates the factors one by one in the model's order, each from the newest messages. "residual" always takes the
+        factor whose inputs have changed most, and m updates count as a sweep. The default is parallel, going over to
+        the others if that stalls and the damping is left free too.
+    damping : float, optional
+        The weight d of the old message in new^(1 - d) old^d, with 0 <= d < 1. By default it starts at 0 and rises
+        whenever the run stalls.
+    tol : float, default 1e-9
+        The run has converged once no message asks for a relative change above this. With `tol=0` it runs exactly
+        `max_sweeps` sweeps, and adapts nothing.
+    max_sweeps : int, optional
         The run stops here, converged or not. The default is 1000, and up to 20,000 on small models.
-    leave_unstable
+    leave_unstable : bool, default True
         Whether sum-product moves on from a fixed point that only the model's symmetry holds, such as a ferromagnet's
         paramagnetic one below its transition.
     """

@@ -217,3 +217,18 @@ def test_a_limited_form_is_right_or_refuses_by_name(name, loopy, monkeypatch):
         assert answered >= {"marginals", "log_z", "joint", "beliefs", "samples", "rows", "bp", "bp entropy", "buckets"}
     elif loopy:
         assert answered >= {"marginals", "log_z", "joint", "samples", "rows", "entropy", "hot", "sweep", "best", "top"}
+
+
+@every_kind
+@pytest.mark.parametrize("loopy", [False, True])
+def test_a_plan_takes_evidence_and_new_weights(name, loopy):
+    model = example(name, loopy=loopy)
+    make = EXAMPLES[name][2]
+    blocks = [make(np.random.default_rng(seed), block.scopes) for seed, block in enumerate(model.factors[:2])]
+    other = cv.Model(model.cardinalities, [*blocks, model.factors[2]])
+    plan = cv.prepare(model)
+    for prepared, twin in ((plan, as_tables(model)), (plan.with_model(other), as_tables(other))):
+        for beta in (1.0, 0.5):
+            own, expected = prepared.infer(**question(beta)), cv.infer(twin, **question(beta))
+            assert_allclose(own.marginals.flat, expected.marginals.flat, atol=1e-9)
+            assert_allclose((own.log_z, own.entropy), (expected.log_z, expected.entropy), atol=1e-9)

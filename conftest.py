@@ -1,10 +1,16 @@
 """What the tests share with the examples in the manual and the docstrings."""
 
+import signal
 from itertools import count
 
 import pytest
 
 from cavity._core.stopwatch import stopwatch
+
+
+def pytest_configure():
+    # A shell's background job starts with Ctrl-C ignored, and the tests that press it would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -56,6 +56,13 @@ def test_it_leaves_an_unstable_paramagnet_as_infer_does():
     assert len(list(cv.iterate(magnet, method=cv.BP(leave_unstable=False)))) == 2
 
 
+def test_a_long_run_from_the_ordered_start_is_that_of_infer():
+    colouring = cv.potts(cv.graphs.lattice((4, 4), periodic=True), -np.inf, q=3)
+    post, (*_, last) = cv.infer(colouring, method=cv.BP()), cv.iterate(colouring)
+    assert post.sweeps > 400
+    assert last.residuals == pytest.approx(post.residuals)
+
+
 def test_results_and_the_iterator_can_be_pickled(rng):
     steps = cv.iterate(glass(rng), beta=0.3)
     first, second = next(steps), next(steps)

@@ -12,7 +12,7 @@ from cavity._core.job import Job, Progress
 from cavity.inference.auto.conflict import explaining
 from cavity.inference.auto.rounding import guarded_posterior
 from cavity.inference.auto.solvers import TreeSolver, with_sampler
-from cavity.inference.bp.fixed_point import FixedPoint, find_fixed_point, ordered_start
+from cavity.inference.bp.fixed_point import RIVAL_SWEEPS, FixedPoint, find_fixed_point, ordered_start
 from cavity.inference.bp.loopy.damping import sweep_limit
 from cavity.inference.bp.loopy.engine import Problem, Start
 from cavity.inference.bp.loopy.method import BP
@@ -182,5 +182,10 @@ def _runs(problem: Problem, method: BP, start: Start | None) -> Iterator[Run]:
         return
     yield replace(run, converged=False)
     if (left := sweep_limit(method, problem.graph) - done) > 0 and not problem.job.out_of_time:
-        ordered = ordered_start(problem, point.pattern)
-        yield from islice(each_sweep(problem, replace(method, max_sweeps=left), ordered, run.residuals), 1, None)
+        ordered, rival = ordered_start(problem, point.pattern), replace(method, max_sweeps=min(left, RIVAL_SWEEPS))
+        second = each_sweep(problem, rival, ordered, run.residuals)
+        for run in islice(second, 1, None):
+            yield run
+        if not run.converged and (left := left + done - len(run.residuals)) > 0 and not problem.job.out_of_time:
+            rest = each_sweep(problem, replace(method, max_sweeps=left), run.beliefs.log_messages, run.residuals)
+            yield from islice(rest, 1, None)

@@ -25,7 +25,7 @@ _SAME = 1e-5
 # A marginal is nearly uniform while its largest entry is within this factor of the mean.
 _NEARLY_UNIFORM = 1.5
 # The ordered start gets this many sweeps, and more only if the first point proves unstable.
-_RIVAL_SWEEPS = 300
+RIVAL_SWEEPS = 300
 # Linearising costs the square of a factor's states. Past this many bytes a default run does without it.
 _LARGEST_SLOPES = 1e9
 
@@ -71,7 +71,7 @@ def find_fixed_point(problem: Problem, method: BP, start: Start | None, pattern:
         return FixedPoint(problem, replace(first.run, converged=False), pattern)
 
     left, ordered = sweep_limit(method, graph) - len(first.run.residuals), ordered_start(problem, first.pattern)
-    second = run_bp(problem, replace(method, max_sweeps=int(np.clip(left, 1, _RIVAL_SWEEPS))), "sum", ordered)
+    second = run_bp(problem, replace(method, max_sweeps=int(np.clip(left, 1, RIVAL_SWEEPS))), "sum", ordered)
     difference = second.beliefs.marginals - beliefs.marginals
     if np.abs(difference).max() <= _SAME:
         return first

@@ -41,6 +41,9 @@ def value(function):
     return kind(log_weights=lambda self, states: function(states))(range(8))
 
 
+READS_SCOPES = "the value of Mine reads self.scopes"
+
+
 def bad_links(self, helpers):
     return [(helpers[:, :2], np.zeros((1, 2, 3)))]
 
@@ -54,6 +57,8 @@ def bad_links(self, helpers):
         (lambda: kind(AllOn, family=cv.Potts.family)([0, 1], [0, 1]), ValueError, "Mine sends other messages"),
         (lambda: kind(cv.Ising, log_weights=None), TypeError, "Mine inherits kernels"),
         (lambda: Family(lambda: None), TypeError, "messages must be a function marked"),
+        (lambda: kind(log_weights=lambda self, x: x[..., 0] * self.scopes[:, 1])([0, 1]), TypeError, READS_SCOPES),
+        (lambda: kind(level=lambda self, x: (x == self.scopes).sum(-1))([0, 1], [0, 1, 2]), TypeError, READS_SCOPES),
         (lambda: kind()([0, 1]), TypeError, "Mine has no value"),
         (lambda: kind()([0, 1], [0, 1]), TypeError, "must define level"),
         (lambda: Ordered([0, 1, 2], [0, 1]), TypeError, "Ordered has two values"),
@@ -69,6 +74,13 @@ def bad_links(self, helpers):
 def test_mistakes_are_named(build, error, message):
     with pytest.raises(error, match=message):
         cv.infer(cv.Model([2] * 40, [build(), cv.Ising([0, 1], 1.0)]))
+
+
+def test_whole_numbers_and_booleans_can_index_and_mask():
+    costs = np.array([0.5, 1.0, 2.0])
+    mine = kind(log_weights=lambda self, x: costs[self.which] * (x.all(axis=-1) & self.active))
+    model = cv.Model([2] * 6, [mine([[0, 1], [2, 3]], which=[2, 0], active=True), mine([4, 5], which=1, active=False)])
+    assert cv.infer(model).log_z == pytest.approx(np.log((3 + np.exp(2)) * (3 + np.exp(0.5)) * 4))
 
 
 def test_a_wide_kind_with_links_is_exact_in_a_loop():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, repeat
 from operator import mul
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -93,7 +93,7 @@ class Block:
             raise TypeError(f"{kind.__name__} has kernels or links, so it must pass log_levels and define level")
         for name in parameters.keys() & {*dir(Block), "scopes", "shape"}:
             raise TypeError(f"a parameter of {kind.__name__} cannot be called {name!r}, which Block uses")
-        arrays = {name: np.atleast_1d(real_array(value, name)) for name, value in parameters.items()}
+        arrays = {name: np.atleast_1d(_parameter(value, name)) for name, value in parameters.items()}
         if log_levels is not None:
             arrays["log_levels"] = levels = np.atleast_2d(log_weight_array(log_levels, "log_levels"))
             if levels.ndim > 2 or not levels.shape[1]:
@@ -154,7 +154,7 @@ class Block:
         return np.asarray(self.log_levels[rows, self.level(states)])
 
     def checked_level(self, states: NDArray[Any]) -> Ints:
-        levels, name = np.asarray(self.level(states)), f"{type(self).__name__}.level(states)"
+        levels, name = np.asarray(self._nowhere().level(states)), f"{type(self).__name__}.level(states)"
         self._require_shape(levels, states, name)
         if levels.dtype.kind not in "iu":
             raise TypeError(f"{name} must be integers, not {levels.dtype.name} values")
@@ -174,9 +174,13 @@ class Block:
             if self.has_levels:
                 logs = some.log_levels[np.arange(len(some)), some.checked_level(each)]
             else:
-                self._require_shape(logs := log_weight_array(some.log_weights(each), name), each, name)
+                self._require_shape(logs := log_weight_array(some._nowhere().log_weights(each), name), each, name)
             tables[start:stop] = logs.T
         return tables.reshape(count, *self.shape)
+
+    def _nowhere(self) -> Self:
+        """Engines renumber variables and share tables among factors, so a value is taken with no sight of `scopes`."""
+        return self.on(cast(Indices, _HiddenScopes(self)))
 
     def _all_states(self) -> Indices:
         """Every state of one factor, as (entries, 1, k)."""
@@ -238,7 +242,7 @@ class Block:
     @property
     def form(self) -> Hashable:
         """Blocks of one form differ only in their scopes and the values of their parameters."""
-        sizes = [(name, self.__dict__[name].shape[1:]) for name in self.parameters]
+        sizes = [(name, self.__dict__[name].shape[1:], self.__dict__[name].dtype) for name in self.parameters]
         return type(self), self.shape, *sizes, *(self.__dict__[name] for name in self.constants)
 
     def joined(self, others: Sequence["Block"]) -> Self:
@@ -312,6 +316,28 @@ class Block:
         rows = list(accumulate(self.shape[:-1], mul, initial=1)) if self.dense else [0] * self.arity
         starts, work_starts = accumulate(self.shape, initial=0), accumulate(rows, initial=0)
         return list(zip(self.shape, starts, rows, work_starts, chain(self.settings, repeat(0)), strict=False))
+
+
+class _HiddenScopes:
+    def __init__(self, block: Block) -> None:
+        self.shape, self._kind = block.scopes.shape, type(block).__name__
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            f"the value of {self._kind} reads self.scopes, but may depend only on the states and the parameters; "
+            "work out what it needs from the scopes in __init__, and pass that to Block.__init__ as a parameter"
+        )
+
+    __array__ = __getitem__ = __getattr__ = __eq__ = __ne__ = _refuse
+
+
+def _parameter(value: ArrayLike, name: str) -> NDArray[Any]:
+    """Whole numbers and Booleans stay so, since a kind may index or mask with them."""
+    numbers, given = real_array(value, name), np.asarray(value)
+    return given.astype(bool if given.dtype == bool else np.int64) if np.can_cast(given.dtype, np.int64) else numbers
 
 
 def _for_each(array: NDArray[Any], count: int) -> NDArray[Any]:

@@ -274,11 +274,12 @@ class Model:
         if wrong.any():
             row, axis = np.argwhere(wrong)[0]
             position = scopes[row, axis]
+            advice = "; a block has one shape, so use a block for each" * bool(row)
+            if block.states:
+                advice = f"; {type(block).__name__} takes only variables of {block.states} states"
             raise ValueError(
                 f"{name}.scopes[{row}]: variable {self.variables[position]!r} has "
-                f"{self._cardinalities[position]} states, but the factor gives it {block.shape[axis]}"
-                + f"; {type(block).__name__} takes only variables of {block.states} states"
-                * bool(block.states)
+                f"{self._cardinalities[position]} states, but the factor gives it {block.shape[axis]}{advice}"
             )
         return block
 

@@ -45,7 +45,7 @@ class OfModel:
         Returns
         -------
         Posterior or BestState
-            The same answer with these names. Nothing is solved again.
+            The same answer with these names in the place of all earlier ones. Nothing is solved again.
         """
         return replace(self, naming=FactorNames(self.model, factor_names))
 

@@ -358,6 +358,11 @@ class Block:
         """Whether a factor may rule out states while most of its variables are still free."""
         return bool(self.log_potentials.min(initial=0.0) == -np.inf)
 
+    @classmethod
+    def fitted_to(cls, scopes: Indices, tables: Floats) -> Self | None:
+        """If (m, *shape) log tables are of this kind up to constants, those factors; else any guess, or None."""
+        return None
+
     # What the kernels need
 
     @property

@@ -1,7 +1,7 @@
 """Clauses: at least one of some literals is true."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -121,6 +121,13 @@ class Clause(Block):
         signs = np.broadcast_to(signs, scopes.shape if signs.ndim == 2 else (1, arity))
         potentials = np.where(signs[..., None] == [1, 0], 0.0, -np.inf).reshape(len(signs), 2 * arity)
         self._define(scopes=scopes, shape=(2,) * arity, log_potentials=potentials)
+
+    @classmethod
+    def fitted_to(cls, scopes: Indices, tables: Floats) -> Self | None:
+        if set(tables.shape[1:]) != {2} or tables.min() > -np.inf:
+            return None
+        breaking = np.unravel_index(tables.reshape(len(tables), -1).argmin(axis=1), tables.shape[1:])
+        return cls(scopes, negated=np.stack(breaking, axis=1))
 
     @property
     def negated(self) -> Bools:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -126,6 +126,12 @@ class Count(Block):
                 f"to {size - 1}: shape ({size},) or ({count}, {size})"
             )
         super().__init__(scopes, logs)
+
+    @classmethod
+    def fitted_to(cls, scopes: Indices, tables: Floats) -> Self | None:
+        if set(tables.shape[1:]) != {2} or scopes.shape[1] < 3 or tables.min() > -np.inf:
+            return None
+        return cls(scopes, log_values=tables.reshape(len(tables), -1)[:, (1 << np.arange(tables.ndim)) - 1])
 
     @property
     def log_values(self) -> Floats:

@@ -140,6 +140,17 @@ class Distance(Block):
         super().__init__(scopes, np.zeros(1), weights=strengths)
         self._define(cap=float(limit), power=int(power), single=not given.ndim)
 
+    @classmethod
+    def fitted_to(cls, scopes: Indices, tables: Floats) -> Self | None:
+        if tables.ndim != 3 or not 2 < tables.shape[1] == tables.shape[2] or tables.min() == -np.inf:
+            return None
+        costs = tables[:, 0, :1] - tables[:, 0]
+        # The strongest bond shows the shape that all must share.
+        strongest = costs[np.abs(costs[:, 1]).argmax()]
+        if not strongest[1] or not 1 <= (cap := round(float(strongest[-1]) / float(strongest[1]), 12)) <= costs.size**2:
+            return None
+        return cls(scopes, costs[:, 1], cap, power=2 if abs(strongest[2]) > 2.000001 * abs(strongest[1]) else 1)
+
     def placed(self, scopes: Indices, cardinalities: Indices) -> Self:
         q = int(cardinalities[scopes[0, 0]]) if len(scopes) else 1
         costs = self._costs(max(q, 2))

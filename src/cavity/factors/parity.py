@@ -1,12 +1,12 @@
 """Parity checks."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cavity._core.arrays import real_array, require
+from cavity._core.arrays import Floats, Indices, real_array, require
 from cavity.factors.block import one_or_each, scope_array
 from cavity.factors.even_odd import EvenOdd
 
@@ -36,3 +36,9 @@ class Parity(EvenOdd):
         require(wanted, (wanted == 0) | (wanted == 1), "parity", "it must be 0 or 1")
         potentials = np.where(one_or_each(wanted, len(scopes), "parity")[:, None] == [0, 1], 0.0, -np.inf)
         self._define(scopes=scopes, shape=(2,) * scopes.shape[1], log_potentials=potentials)
+
+    @classmethod
+    def fitted_to(cls, scopes: Indices, tables: Floats) -> Self | None:
+        if set(tables.shape[1:]) != {2} or tables.min() > -np.inf:
+            return None
+        return cls(scopes, parity=tables.reshape(len(tables), -1)[:, 0] == -np.inf)

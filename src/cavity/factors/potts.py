@@ -100,6 +100,12 @@ class Potts(Block):
         # The model supplies the number of states.
         self._define(scopes=scopes, shape=(1, 1), log_potentials=np.stack([np.zeros_like(strengths), strengths], 1))
 
+    @classmethod
+    def fitted_to(cls, scopes: Indices, tables: Floats) -> Self | None:
+        if tables.ndim != 3 or not 2 < tables.shape[1] == tables.shape[2]:
+            return None
+        return cls(scopes, tables[:, 0, 0] - np.where(tables[:, 0, 1] > -np.inf, tables[:, 0, 1], 0.0))
+
     @property
     def couplings(self) -> Floats:
         """J of each bond."""

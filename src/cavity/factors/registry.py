@@ -6,14 +6,20 @@ from collections.abc import Sequence
 from cavity.factors.block import Block
 from cavity.factors.clause import Clause
 from cavity.factors.conformance import check_kernels
+from cavity.factors.count import Count
+from cavity.factors.distance import Distance
 from cavity.factors.even_odd import EvenOdd
 from cavity.factors.family import Family
+from cavity.factors.parity import Parity
 from cavity.factors.potts import Potts
 from cavity.factors.table import Table
 
 # These are always compiled together, so that warming up covers every mixture of them. Any other family is compiled
 # only for the models that have it.
 COMMON = tuple(kind.family for kind in (Table, EvenOdd, Clause, Potts) if kind.family is not None)
+
+# The kinds that plain tables are held against, in this order.
+RECOGNISED: tuple[type[Block], ...] = (Clause, Parity, Count, Potts, Distance)
 
 # A form that cannot serve every question gives way to tables of this many entries each, or of the second in all.
 _SMALL_TABLE, _SMALL_TOTAL = 1 << 11, 1 << 18

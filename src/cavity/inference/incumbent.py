@@ -6,7 +6,7 @@ import numpy as np
 
 from cavity._core.arrays import Indices
 from cavity.inference.answer import Answer
-from cavity.inference.weights import log_weight
+from cavity.inference.weights import energy_and_violations, log_weight
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
@@ -25,11 +25,19 @@ class Incumbent:
         self.states: Indices | None = None
         self.log_weight, self.upper, self._slack = -math.inf, math.inf, 0.0
         self._finder = self._bounder = ""
+        self._violations = math.inf
 
     def offer(self, states: Indices, method: str, known: float | None = None) -> bool:
-        """Keep a copy of a state that agrees with the evidence, if it is the best. `known` is its log weight."""
+        """Keep a copy of a state that agrees with the evidence, if it is the best. `known` is its log weight.
+
+        Of states with no weight, the best is the one that breaks the fewest constraints.
+        """
         weight = log_weight(self.graph, self.conditions, states) if known is None else known
-        if better := self.states is None or weight > self.log_weight:
+        better = self.states is None or weight > self.log_weight
+        if weight == self.log_weight == -math.inf:
+            broken = energy_and_violations([*self.graph.groups, *self.graph.local], states)[1]
+            better, self._violations = broken < self._violations, min(broken, self._violations)
+        if better:
             self.states, self.log_weight, self._finder = states.astype(np.int32), weight, method
         return better
 

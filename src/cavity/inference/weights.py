@@ -1,6 +1,7 @@
 """Raising factors to the power β, and folding one-variable terms into a prior."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,6 +93,13 @@ def log_weight(graph: FactorGraph, conditions: Conditions, states: Indices) -> f
     """β Σ ln ψ plus the log likelihoods, of a state that agrees with the evidence."""
     total = sum((block.log_weights(states[block.scopes]).sum() for block in graph.blocks), 0.0)
     return float(temper(np.asarray(total), conditions.beta)) + conditions.log_likelihood(states)
+
+
+def energy_and_violations(blocks: Iterable[Block], states: Indices) -> tuple[float, int]:
+    """-Σ ln ψ over the factors that give a state some weight, and how many give it none."""
+    logs = [block.log_weights(states[block.scopes]) for block in blocks]
+    met = math.fsum(float(own.sum(where=own > -np.inf)) for own in logs)
+    return 0.0 - met, sum(int(np.count_nonzero(own == -np.inf)) for own in logs)
 
 
 def temper(log_weights: Floats, beta: float) -> Floats:

@@ -1,12 +1,16 @@
 """The most probable state."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cavity._core.arrays import Indices
 from cavity.inference.answer import Answer
+from cavity.inference.weights import energy_and_violations
 from cavity.results.notebook import html_table
 from cavity.results.of_model import OfModel
 
@@ -54,6 +58,24 @@ class BestState(Answer, OfModel):
         """A certain bound on the log weight of any state, infinite if unknown."""
         return self.log_weight if self.guarantee == "exact" else max(self.bounds[1], self.log_weight)
 
+    @property
+    def energy(self) -> float | None:
+        """-Σ ln ψ over the factors that are met, with no β or likelihoods. None if `over` left variables out."""
+        return self._energy_and_violations[0]
+
+    @property
+    def violations(self) -> int | None:
+        """How many hard constraints the state breaks. None if `over` left variables out and it has no weight."""
+        return 0 if self.log_weight > -math.inf else self._energy_and_violations[1]
+
+    @cached_property
+    def _energy_and_violations(self) -> tuple[float, int] | tuple[None, None]:
+        if len(self.states) < len(self.model.cardinalities):
+            return None, None
+        states = self.states if isinstance(self.positions, range) else self.states[np.argsort(self.positions)]
+        energy, broken = energy_and_violations(self.model.factors, states)
+        return energy, broken + energy_and_violations(self.conditions.likelihoods, states)[1]
+
     @cached_property
     def assignment(self) -> dict[Any, Any]:
         """{variable: state}, observed variables included; with `over`, just those asked."""
@@ -76,4 +98,5 @@ class BestState(Answer, OfModel):
         return html_table(repr(self), ["variable", "state"], self.assignment.items(), len(self.states))
 
     def __repr__(self) -> str:
-        return self._describe(f"log weight = {self.log_weight:.10g}" + self._between(self.bounds[0], self.upper_bound))
+        headline = f"log weight = {self.log_weight:.10g}" + self._between(self.bounds[0], self.upper_bound)
+        return self._describe(headline + f", {self.violations} constraint(s) broken" * bool(self.violations))

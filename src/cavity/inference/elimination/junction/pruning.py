@@ -10,7 +10,7 @@ from cavity._core.errors import Impossible
 from cavity._core.jit import inline, kernel
 from cavity.inference.elimination.junction.tables import Tables
 
-# Pruning is only a saving, so it stops after this many passes over the tables.
+# Pruning is only a saving, so by default it stops after this many passes over the tables.
 _PASSES = 30
 
 
@@ -29,7 +29,7 @@ def domains_of(offsets: Ints, allowed: Bools) -> Domains:
     return Domains(offsets, kept, counts)
 
 
-def prune(tables: Tables, domains: Domains) -> None:
+def prune(tables: Tables, domains: Domains, passes: int = _PASSES) -> None:
     """Remove, in place, each state that some table gives no weight together with states still allowed."""
     hard, firsts, size = tables.has_zeros.nonzero()[0], tables.firsts, len(domains.counts)
     if not len(hard):
@@ -38,7 +38,7 @@ def prune(tables: Tables, domains: Domains) -> None:
     box, live, strides = np.empty(largest, np.int64), np.empty(largest, np.bool_), np.empty(size, np.int64)
     # Every variable counts as changed at the first tick, and every table as checked before it.
     changed, checked, clock = np.ones(size, dtype=np.int64), np.zeros(tables.size, dtype=np.int64), 1
-    for turn in range(_PASSES):
+    for turn in range(passes):
         before, order = clock, hard[::-1].copy() if turn % 2 else hard
         clock = _revise(tables, domains, order, changed, checked, clock, strides, box, live)
         if clock < 0:

@@ -1,0 +1,1 @@
+"""Making a model smaller without changing its distribution."""

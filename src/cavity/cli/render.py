@@ -39,6 +39,8 @@ def verdict(answer: Answer) -> str:
         )
     elif answer.method.endswith("bp"):
         words = f"An estimate, not exact: belief propagation with loops, converged in {answer.sweeps} sweeps."
+    elif isinstance(answer, BestState) and answer.violations:
+        words = "NO VALID STATE FOUND, though one may exist."
     elif isinstance(answer, BestState):
         words = "The best state that a search found; a better one may exist."
         words += " Its log weight is only an estimate." * (answer.guarantee == "estimate")
@@ -46,6 +48,8 @@ def verdict(answer: Answer) -> str:
         words = f"An estimate, not exact: {answer.method.replace(' and ', ', ')}."
     if isinstance(answer, PartitionFunction):
         words = "NOT RELIABLE. " * (answer.converged and not answer.reliable) + words + _errors(answer)
+    if isinstance(answer, BestState) and answer.violations:
+        words += f" This state breaks {answer.violations} hard constraint(s)."
     if isinstance(answer, BestState) and answer.upper_bound < math.inf:
         words += f" No log weight is above {answer.upper_bound:.10g}."
     elif answer.bounds[0] == answer.bounds[1] and answer.exact_marginals is not None:
@@ -116,7 +120,7 @@ def best_states(ranked: list[BestState], form: Format, *, as_list: bool, with_cu
         return
     if form is Format.JSON:
         each = [
-            {"log_weight": state.log_weight, "assignment": state.assignment} | cut
+            {name: getattr(state, name) for name in ("log_weight", "energy", "violations", "assignment")} | cut
             for state, cut in zip(ranked, cuts, strict=True)
         ]
         yield as_json(_trust(best) | {"upper_bound": best.upper_bound} | ({"states": each} if as_list else each[0]))
@@ -129,6 +133,8 @@ def best_states(ranked: list[BestState], form: Format, *, as_list: bool, with_cu
     yield from _warning_on_top(best)
     yield from as_table(lambda: [header, *rows])
     yield f"\nlog weight  {'  '.join(f'{state.log_weight:.10g}' for state in ranked)}\n"
+    if best.energy is not None:
+        yield f"energy      {'  '.join(f'{state.energy:.10g}' for state in ranked)}\n"
     if with_cut:
         yield f"cut         {'  '.join(format(cut['cut'], '.15g') for cut in cuts)}\n"
     yield verdict(best) + "\n"

@@ -18,12 +18,12 @@ import cavity as cv
 from cavity import codes
 from cavity._simd.generators import load_xoshiro, random_bits, xoshiro_seeds
 from cavity._simd.vectors import load, select, store
-from cavity.codes.bits import unsliced
 from cavity.codes.decoders.checks import WIDTH
 from cavity.codes.simulation import channels
 from cavity.codes.simulation.noise import happens, normal_pair, threshold_of
 from cavity.codes.simulation.rates import Counts, ErrorRates
 from cavity.codes.simulation.run import simulate
+from cavity.structure.gf2.rows import unsliced
 
 HAMMING = codes.Code([[1, 1, 0, 1, 1, 0, 0], [1, 0, 1, 1, 0, 1, 0], [0, 1, 1, 1, 0, 0, 1]])
 EXACT_ON_TREES = codes.SumProduct(early_stop=False, max_sweeps=8)

@@ -1,39 +1,16 @@
-"""Arrays and matrices of bits, and the checks that turn a user's argument into one."""
+"""The checks that turn a user's argument into an array or a matrix of bits."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from cavity._core.arrays import Array, frozen, require
-from cavity._core.jit import inline, kernel
+from cavity._core.arrays import require
 from cavity._core.labelled import plain_array
-
-Bits = NDArray[np.uint8]
-Words = NDArray[np.uint64]
-Places = NDArray[np.uint32]
+from cavity.structure.gf2.rows import Bits
 
 MOST_ONES = 2**31 - 1
-
-
-class SparseRows(NamedTuple):
-    """Row r of a matrix has its ones at `columns[starts[r] : starts[r + 1]]`. Unsigned indices are quicker."""
-
-    starts: Places
-    columns: Places
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _read_only_rows, tuple(self)
-
-    @staticmethod
-    def of(matrix: Any) -> "SparseRows":
-        compressed = sparse.csr_array(matrix)
-        return _read_only_rows(compressed.indptr.astype(np.uint32), compressed.indices.astype(np.uint32))
-
-
-def _read_only_rows(starts: Places, columns: Places) -> SparseRows:
-    return SparseRows(frozen(starts), frozen(columns))
 
 
 def numeric(value: ArrayLike, name: str) -> NDArray[Any]:
@@ -85,44 +62,3 @@ def bit_matrix(value: Any, name: str) -> Any:
     if matrix.nnz > MOST_ONES:
         raise ValueError(f"{name} has {matrix.nnz} ones, but the limit is {MOST_ONES}")
     return matrix.astype(np.uint8)
-
-
-def sliced(bits: Bits) -> Words:
-    """Turn (frames, length) bits into (groups, length) words, with frame 64 g + f in bit f of group g."""
-    frames, length = bits.shape
-    words = np.zeros((-(-frames // 64), length), dtype=np.uint64)
-    for f in range(min(frames, 64)):
-        own = bits[f::64]
-        words[: len(own)] |= own.astype(np.uint64) << np.uint64(f)
-    return words
-
-
-def unsliced(words: Words, frames: int) -> Bits:
-    bits = np.empty((frames, words.shape[1]), dtype=np.uint8)
-    for f in range(min(frames, 64)):
-        np.bitwise_and(words[: len(bits[f::64])] >> np.uint64(f), 1, out=bits[f::64], casting="unsafe")
-    return bits
-
-
-def parities(rows: SparseRows, bits: Array) -> Array:
-    """The product of a matrix with each frame, modulo 2. The frames are bits, or sliced words."""
-    result = np.empty((len(bits), len(rows.starts) - 1), dtype=bits.dtype)
-    if result.size:
-        _parities(rows, frozen(bits.view()), result)
-    return cast(Array, result)
-
-
-@inline
-def row_parity(rows: SparseRows, r: int, bits: Bits | Words) -> np.uint64:
-    parity = np.uint64(0)
-    for e in range(rows.starts[r], rows.starts[r + 1]):
-        parity ^= bits[rows.columns[e]]
-    return parity
-
-
-@kernel
-def _parities(rows: SparseRows, bits: Bits | Words, result: Bits | Words) -> None:
-    for frame in range(len(bits)):
-        own = bits[frame]
-        for r in range(len(rows.starts) - 1):
-            result[frame, r] = row_parity(rows, r, own)

@@ -8,23 +8,13 @@ from numpy.typing import ArrayLike
 
 from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints, equal_rows, frozen, log_of, real_array, require
 from cavity._core.labelled import integers
-from cavity.codes.bits import (
-    Bits,
-    SparseRows,
-    as_frames,
-    bit_array,
-    bit_matrix,
-    llr_array,
-    numeric,
-    parities,
-    sliced,
-    unsliced,
-)
-from cavity.codes.gf2 import Elimination, eliminate
+from cavity.codes.bits import as_frames, bit_array, bit_matrix, llr_array, numeric
 from cavity.factors.block import Block
 from cavity.factors.parity import Parity
 from cavity.factors.table import Table
 from cavity.models.model import Model
+from cavity.structure.gf2.elimination import Elimination, eliminate
+from cavity.structure.gf2.rows import Bits, SparseRows, parities, sliced, unsliced
 
 # A model keeps the checks in their order if that takes at most this many blocks.
 _MOST_BLOCKS = 2000

@@ -22,7 +22,7 @@ from cavity._simd.vectors import (
     store,
     view,
 )
-from cavity.codes.bits import SparseRows
+from cavity.structure.gf2.rows import SparseRows
 
 LANES = 16
 WIDTH = Width(LANES)

@@ -14,7 +14,7 @@ from cavity._core.arrays import Bools, Singles, frozen, generator, require, whol
 from cavity._core.budget import Budget, Progress
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import unchecked
-from cavity.codes.bits import Bits, SparseRows, as_frames, bit_array, llr_array, parities
+from cavity.codes.bits import as_frames, bit_array, llr_array
 from cavity.codes.code import Code, probabilities
 from cavity.codes.decoders.checks import LANES, Rule
 from cavity.codes.decoders.methods import OSD, Method, MinSum, Relay, SumProduct
@@ -30,7 +30,8 @@ from cavity.codes.decoders.pipeline import (
     run_lanes,
     workspace_bytes,
 )
-from cavity.codes.gf2 import Elimination, eliminate
+from cavity.structure.gf2.elimination import Elimination, eliminate
+from cavity.structure.gf2.rows import Bits, SparseRows, parities
 
 # One call of the kernel updates about this many edges of all lanes: some tens of milliseconds.
 _EDGES_IN_A_CALL = 1 << 22

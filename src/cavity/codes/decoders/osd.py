@@ -13,8 +13,8 @@ from cavity._core.arrays import Floats, Indices, Ints, Singles
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.vectors import Width, bits_of, filled, load, lowest_bit, rows, store
-from cavity.codes.bits import Bits, SparseRows, Words
 from cavity.codes.code import Code
+from cavity.structure.gf2.rows import Bits, SparseRows, Words
 
 MOST_CHECKS = 20_000
 _WIDTH = Width(8)

@@ -27,7 +27,6 @@ from cavity._simd.vectors import (
     transpose,
     view,
 )
-from cavity.codes.bits import Bits, Places, SparseRows
 from cavity.codes.decoders.checks import (
     KNOWN,
     LANES,
@@ -41,6 +40,7 @@ from cavity.codes.decoders.checks import (
     satisfied,
     sum_product_sweep,
 )
+from cavity.structure.gf2.rows import Bits, Places, SparseRows
 
 # Finite input stops here, so that a check whose other bits are known overrules it.
 LARGEST_INPUT, _SMALLEST_INPUT = LARGEST_MESSAGE / 2**10, 1e-30

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from cavity._core.budget import ranges
-from cavity.codes.bits import Bits
 from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.decoders.methods import OSD, Method, Relay
 from cavity.codes.formats.stim_models import from_stim
+from cavity.structure.gf2.rows import Bits
 
 # Shots are unpacked and decoded in batches of about this many bytes, but enough to fill the lanes.
 _BYTES_AT_A_TIME, _FEWEST_SHOTS = 1 << 26, 64

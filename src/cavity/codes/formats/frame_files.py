@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavity._core.errors import FormatError
-from cavity.codes.bits import Bits
 from cavity.codes.code import Code
 from cavity.codes.formats import stim_samples
 from cavity.codes.formats.array_files import read_array
 from cavity.codes.formats.row_text import Check, read_rows, require_bits
 from cavity.io.text.files import FilePath, read_text, suffix_of
+from cavity.structure.gf2.rows import Bits
 
 _ARRAYS = ("npy", "npz")
 _FORMATS = ("text", "01", *_ARRAYS, *stim_samples.READERS)

@@ -7,10 +7,10 @@ import numpy as np
 
 from cavity._core.budget import Budget
 from cavity._core.errors import FormatError
-from cavity.codes.bits import Bits
 from cavity.codes.formats.row_text import bare
 from cavity.io.text.files import open_unpacked, read_text
 from cavity.io.text.names import shortened
+from cavity.structure.gf2.rows import Bits
 
 APPENDED_ADVICE = "if each shot ends with its observables, pass --appended-observables"
 

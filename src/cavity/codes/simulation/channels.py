@@ -9,10 +9,10 @@ from cavity._core.arrays import Ints, Singles, log_of
 from cavity._core.jit import inline, kernel
 from cavity._simd.generators import load_xoshiro, random_bits, random_words, xoshiro_seeds
 from cavity._simd.vectors import Vector, bits_of, count_bits, filled, load_some, select, store_some
-from cavity.codes.bits import Bits, Words
 from cavity.codes.code import Code
 from cavity.codes.decoders.checks import LANES, WIDTH
 from cavity.codes.simulation.noise import happens, normal_pair, threshold_of
+from cavity.structure.gf2.rows import Bits, Words
 
 # The LLRs received for sliced codewords: 64 rows for each group, with zeros for the punctured bits.
 Channel = Callable[[Code, Words, float, np.random.Generator], Singles]

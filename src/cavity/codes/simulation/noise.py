@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from cavity._core.jit import inline
 from cavity._simd.single_math import log_of_ratio
 from cavity._simd.vectors import Vector, convert, filled, select, sqrt, view
-from cavity.codes.bits import Words
 from cavity.codes.decoders.checks import WIDTH
+from cavity.structure.gf2.rows import Words
 
 
 def threshold_of(probability: ArrayLike) -> Words:

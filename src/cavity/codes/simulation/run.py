@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from cavity._core.arrays import Floats, Seed, real_array, require, whole_number
 from cavity._core.budget import Budget, Progress
 from cavity._core.errors import TaskError
-from cavity.codes.bits import SparseRows
 from cavity.codes.code import Code
 from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.decoders.methods import Method
@@ -19,6 +18,7 @@ from cavity.codes.simulation.rates import FAULTS, Counts, ErrorRates
 from cavity.codes.simulation.trials import Trials
 from cavity.io.text.files import FilePath
 from cavity.parallel.run import ExecutorLike, TaskRun
+from cavity.structure.gf2.rows import SparseRows
 
 _MOST_DECIBELS, _MOST_FRAMES = 200, 10**18
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cavity._core.budget import Progress
-from cavity.codes.bits import SparseRows, parities, unsliced
 from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.simulation import channels
 from cavity.codes.simulation.noise import threshold_of
 from cavity.codes.simulation.rates import FAULTS, Compared, Counts
+from cavity.structure.gf2.rows import SparseRows, parities, unsliced
 
 # A task's number is the 64 bits of its point's value, then its place in that point's series. A last task that is cut
 # short has its size there instead, and a flag, so that a checkpoint never takes it for the whole one.

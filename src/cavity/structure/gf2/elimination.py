@@ -13,7 +13,7 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.vectors import lowest_bit
-from cavity.codes.bits import SparseRows, Words, row_parity
+from cavity.structure.gf2.rows import SparseRows, Words, row_parity
 
 # The last columns become the parity bits, as in most standards, unless that leaves a larger gap than this.
 _SMALL_GAP = 2000

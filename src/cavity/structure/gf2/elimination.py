@@ -13,13 +13,17 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.vectors import lowest_bit
+from cavity.structure.gf2.dense import empty_system, reduce_system, reduction_seconds, system_bytes, words_for
 from cavity.structure.gf2.rows import SparseRows, Words, row_parity
 
 # The last columns become the parity bits, as in most standards, unless that leaves a larger gap than this.
 _SMALL_GAP = 2000
-# Dense elimination takes gap² × columns / 128 operations on words. This many take a few minutes.
-_MOST_WORK = 3e11
-_WORDS_IN_A_CALL = 1 << 26
+_MOST_SECONDS = 300.0
+
+# The seconds for each one of the matrix, in peeling and in a pass of 64 frames. Then for an entry of the dense system,
+# in turning it round and in mixing 64 frames.
+PEELING_ONE, PASSING_ONE, TURNED_ENTRY, MIXED_ENTRY = 6e-8, 1.5e-9, 5e-10, 4e-10
+PEELING_ONE_BYTES = 50
 
 
 @dataclass(frozen=True)
@@ -48,44 +52,91 @@ class Elimination:
         return unsolved
 
 
+@dataclass(frozen=True)
+class Triangle:
+    """The sparse half of an elimination, which tells the price of the dense half.
+
+    Only the first `core` rows of `order` bear on the `gap`: the others came off as leaves. `rest` has the columns of
+    the core that are no pivots, last first.
+    """
+
+    rows: SparseRows
+    size: int
+    order: Indices
+    pivots: Indices
+    gap: Indices
+    core: int
+    core_ones: int
+    rest: Indices
+
+    @property
+    def seconds(self) -> float:
+        return min(self._seconds_by_columns, self._seconds_by_rows) + reduction_seconds(len(self.gap), len(self.rest))
+
+    @property
+    def completion_seconds(self) -> float:
+        """For every 64 frames that are completed later."""
+        return 2 * PASSING_ONE * len(self.rows.columns) + MIXED_ENTRY * min(len(self.gap), len(self.rest)) ** 2
+
+    @property
+    def memory(self) -> int:
+        return system_bytes(len(self.gap), len(self.rest))
+
+    @property
+    def _seconds_by_columns(self) -> float:
+        return PASSING_ONE * self.core_ones * words_for(len(self.rest))
+
+    @property
+    def _seconds_by_rows(self) -> float:
+        return (PASSING_ONE * self.core_ones / 64 + TURNED_ENTRY * len(self.rest)) * 64 * words_for(len(self.gap))
+
+    def eliminate(self) -> Elimination:
+        """Write the gap in terms of the `rest`, 64 rows or columns at a time, and reduce that."""
+        core, gap, rest = (self.rows, self.order[: self.core], self.pivots[: self.core]), self.gap, self.rest
+        system, words = empty_system(len(gap), len(rest)), np.zeros(self.size, dtype=np.uint64)
+        if self._seconds_by_columns < self._seconds_by_rows:
+            for start, stop in ranges(len(rest), 64):
+                _substitute_columns(*core, gap, rest[start:stop], words, system, start // 64)
+        else:
+            for start, stop in ranges(len(gap), 64):
+                _substitute_rows(*core, gap[start:stop], rest, words, system[start:stop])
+        turns, leads, mixing = reduce_system(system, len(rest))
+        free = np.ones(self.size, dtype=np.bool_)
+        free[self.pivots] = free[rest[leads]] = False
+        return Elimination(self.rows, self.order, self.pivots, gap[turns], rest[leads], mixing, np.flatnonzero(free))
+
+
 def eliminate(matrix: Any) -> Elimination:
-    (m, n), rows, by_column = matrix.shape, SparseRows.of(matrix), SparseRows.of(matrix.T)
-    order, pivots = _triangle(rows, by_column, max(n - m, 0))
-    if m - len(order) > _SMALL_GAP:
-        order, pivots = _triangle(rows, by_column, 0)
-    gap = np.setdiff1d(np.arange(m, dtype=np.int32), order)
-    rest = np.setdiff1d(np.arange(n, dtype=np.int32), pivots)[::-1].copy()
-    if (work := len(gap) ** 2 * len(rest) / 128) > _MOST_WORK:
+    """For a code's SciPy matrix."""
+    (m, n), rows = matrix.shape, SparseRows.of(matrix)
+    triangle = triangulate(rows, n, max(n - m, 0))
+    if len(triangle.gap) > _SMALL_GAP:
+        triangle = triangulate(rows, n)
+    if triangle.seconds > _MOST_SECONDS:
         raise TooLargeError(
-            f"the rank of this matrix needs about {work:.0e} operations, but the limit is {_MOST_WORK:.0e}; "
+            f"the rank of this matrix needs about {triangle.seconds:.0f} s, but the limit is {_MOST_SECONDS:.0f} s; "
             "decoding works without it, and a code with a triangular part is cheap at any length"
         )
-    width, extra = -(-len(rest) // 64), -(-len(gap) // 64)
-    Budget().reserve(8 * len(gap) * (width + extra), "the rank of this matrix")
-
-    # Each gap row, with the triangle's bits substituted, and beside it a record of the rows that get added to it.
-    system, uses = np.zeros((len(gap), width + extra), dtype=np.uint64), np.empty(n, dtype=np.uint64)
-    for start, stop in ranges(len(gap), 64):
-        _substitute(rows, order, pivots, gap[start:stop], rest, uses, system[start:stop])
-    numbers = np.arange(len(gap))
-    system[numbers, width + numbers // 64] = np.uint64(1) << (numbers % 64).astype(np.uint64)
-    leads = np.full(len(gap), -1, dtype=np.int32)
-    for start, stop in ranges(len(gap), _WORDS_IN_A_CALL // (system.size + 1)):
-        _reduce(system, width, start, stop, leads)
-    dense = rest[leads[leads >= 0]]
-    return Elimination(
-        rows, order, pivots, gap, dense, system[leads >= 0, width:], np.setdiff1d(rest, dense).astype(np.int64)
-    )
+    Budget().reserve(triangle.memory, "the rank of this matrix")
+    return triangle.eliminate()
 
 
-def _triangle(rows: SparseRows, by_column: SparseRows, first: int) -> tuple[Indices, Indices]:
-    """Order as many rows as possible so that each has a new column, from `first` on."""
-    m, degrees = len(rows.starts) - 1, np.diff(by_column.starts).astype(np.int32)
+def triangulate(rows: SparseRows, size: int, first: int = 0) -> Triangle:
+    """Order as many rows as possible so that each has a new one of the `size` columns, from `first` on."""
+    m, by_column = len(rows.starts) - 1, rows.transposed(size)
+    degrees = np.diff(by_column.starts).astype(np.int32)
     degrees[:first] = 0
     order, pivots = np.empty((2, m), dtype=np.int32)
-    stack, heads = np.empty((len(rows.columns) + len(degrees), 2), dtype=np.int32), np.full(m + 2, -1, dtype=np.int32)
-    count = _peel(rows, by_column, degrees, np.zeros(m, dtype=np.bool_), stack, heads, order, pivots)
-    return order[:count][::-1].copy(), pivots[:count][::-1].copy()
+    stack, heads = np.empty((len(rows.columns) + size, 2), dtype=np.int32), np.full(m + 2, -1, dtype=np.int32)
+    count, leaves = _peel(rows, by_column, degrees, np.zeros(m, dtype=np.bool_), stack, heads, order, pivots)
+
+    left, in_rest = np.ones(m, dtype=np.bool_), np.zeros(size, dtype=np.bool_)
+    left[order[:leaves]] = False
+    in_rest[ones := rows.columns[left.repeat(np.diff(rows.starts))]] = True
+    left[order[:count]] = in_rest[pivots[:count]] = False
+    gap, rest = np.flatnonzero(left).astype(np.int32), np.flatnonzero(in_rest)[::-1].astype(np.int32)
+    order, pivots = order[:count][::-1].copy(), pivots[:count][::-1].copy()
+    return Triangle(rows, size, order, pivots, gap, count - leaves, len(ones), rest)
 
 
 @kernel
@@ -98,12 +149,13 @@ def _peel(
     heads: Indices,
     order: Indices,
     pivots: Indices,
-) -> int:
+) -> tuple[int, int]:
     """Take a column in the fewest remaining rows. One of those rows will give its bit, and the others join the gap.
 
     `heads[d]` starts a list in `stack` of (column, next) that had degree d when they were listed.
+    Returns the number of rows in order, and how many of them came before the first that had to share its column.
     """
-    listed = count = 0
+    listed = count = leaves = 0
     for j in range(len(degrees)):
         listed = _push(stack, heads, listed, j, as_index(degrees[j]))
     least = 1
@@ -124,8 +176,10 @@ def _peel(
                     degrees[other] -= 1
                     if degrees[other] > 0:
                         listed = _push(stack, heads, listed, other, as_index(degrees[other]))
+        if leaves == count and least == 1:
+            leaves += 1
         count, least = count + 1, 1
-    return count
+    return count, leaves
 
 
 @inline
@@ -136,12 +190,10 @@ def _push(stack: Indices, heads: Indices, listed: int, column: int, degree: int)
 
 
 @kernel
-def _substitute(
+def _substitute_rows(
     rows: SparseRows, order: Indices, pivots: Indices, gap: Indices, rest: Indices, uses: Words, out: Words
 ) -> None:
     """Write up to 64 gap rows in terms of the columns `rest`. Bit g of `uses[j]` says whether row g has column j."""
-    for j in range(len(uses)):
-        uses[j] = 0
     for g in range(len(gap)):
         for e in range(rows.starts[gap[g]], rows.starts[gap[g] + 1]):
             uses[rows.columns[e]] ^= np.uint64(1) << np.uint64(g)
@@ -150,27 +202,25 @@ def _substitute(
         for e in range(rows.starts[order[t]], rows.starts[order[t] + 1]):
             uses[rows.columns[e]] ^= word
     for c in range(len(rest)):
-        word = uses[rest[c]]
+        word, uses[rest[c]] = uses[rest[c]], 0
         while word:
             out[lowest_bit(word), c >> 6] |= np.uint64(1) << np.uint64(c & 63)
             word &= word - np.uint64(1)
 
 
 @kernel
-def _reduce(system: Words, width: int, start: int, stop: int, leads: Indices) -> None:
-    """Gauss-Jordan steps: each row's first one is cleared from all the other rows."""
-    for g in range(start, stop):
-        row, w = system[g], 0
-        while w < width and not row[w]:
-            w += 1
-        if w < width:
-            bit = lowest_bit(row[w])
-            leads[g], tail = 64 * w + bit, row[w:]
-            for other in range(len(system)):
-                if other != g and system[other, w] >> np.uint64(bit) & np.uint64(1):
-                    target = system[other, w:]
-                    for k in range(len(tail)):
-                        target[k] ^= tail[k]
+def _substitute_columns(
+    rows: SparseRows, order: Indices, pivots: Indices, gap: Indices, some: Indices, words: Words, out: Words, at: int
+) -> None:
+    """Write up to 64 columns into word `at` of every gap row. Frame c has a one in the column `some[c]` alone."""
+    for c in range(len(some)):
+        words[some[c]] = np.uint64(1) << np.uint64(c)
+    for t in range(len(order)):
+        words[pivots[t]] ^= row_parity(rows, order[t], words)
+    for g in range(len(gap)):
+        out[g, at] = row_parity(rows, gap[g], words)
+    for c in range(len(some)):
+        words[some[c]] = 0
 
 
 @kernel

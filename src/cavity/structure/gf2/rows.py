@@ -29,6 +29,15 @@ class SparseRows(NamedTuple):
         compressed = csr_array(matrix)
         return _read_only_rows(compressed.indptr.astype(np.uint32), compressed.indices.astype(np.uint32))
 
+    @staticmethod
+    def with_lengths(lengths: NDArray[Any], columns: NDArray[Any]) -> "SparseRows":
+        return _read_only_rows(np.append(0, lengths).cumsum().astype(np.uint32), columns.astype(np.uint32))
+
+    def transposed(self, width: int) -> "SparseRows":
+        owners = np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+        ones = np.sort(self.columns.astype(np.int64) << 32 | owners)
+        return SparseRows.with_lengths(np.bincount(self.columns, minlength=width), ones & 0xFFFFFFFF)
+
 
 def _read_only_rows(starts: Places, columns: Places) -> SparseRows:
     return SparseRows(frozen(starts), frozen(columns))

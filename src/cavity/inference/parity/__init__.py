@@ -1,0 +1,1 @@
+"""Models of parity checks, whose valid states are an affine space over GF(2)."""

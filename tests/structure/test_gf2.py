@@ -3,6 +3,7 @@ import pytest
 from parity_oracles import rank_of
 from scipy import sparse
 
+from cavity._core.budget import Budget
 from cavity.structure.gf2.elimination import triangulate
 from cavity.structure.gf2.rows import SparseRows, sliced, unsliced
 
@@ -27,7 +28,7 @@ def test_rank_and_solutions_agree_with_integers(m, n, density, first):
     matrix = (rng.random((m, n)) < density).astype(np.uint8)
     matrix[2::5] = matrix[1::5][: len(matrix[2::5])] ^ matrix[::5][: len(matrix[2::5])]
     checks = sparse.csr_array(matrix)
-    system = triangulate(SparseRows.of(checks), n, first).eliminate()
+    system = triangulate(SparseRows.of(checks), n, first).eliminate(Budget())
     rank = rank_of(np.flatnonzero(row).tolist() for row in matrix)
     assert (system.rank, len(system.free)) == (rank, n - rank)
 

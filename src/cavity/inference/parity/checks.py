@@ -7,7 +7,7 @@ import numpy as np
 
 from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.budget import Budget
-from cavity._core.errors import Impossible
+from cavity._core.errors import Impossible, OutOfTime
 from cavity.factors.block import Block
 from cavity.factors.even_odd import EvenOdd
 from cavity.inference.weights import Tempered, log_prior
@@ -18,7 +18,7 @@ from cavity.structure.gf2.rows import Bits, SparseRows, Words
 from cavity.structure.graph import FactorGraph
 
 # The seconds to read and solve a small system, and to read one edge.
-PARITY_CALL, PARITY_READING_EDGE = 4e-4, 3e-8
+PARITY_CALL, PARITY_READING_EDGE = 3e-4, 4e-8
 
 # A space of more dimensions is known by this many random directions in it.
 _DIRECTIONS = 256
@@ -86,8 +86,11 @@ class Checks:
         price = triangle.seconds + (1 + words) * triangle.completion_seconds
         if peeling + price > seconds or triangle.memory > budget.table_memory:
             return None
+        try:
+            elimination, origin = triangle.eliminate(budget.within(math.inf)), self.favourite[None].astype(np.uint64)
+        except OutOfTime:
+            return None
         budget.spend(price)
-        elimination, origin = triangle.eliminate(), self.favourite[None].astype(np.uint64)
         if elimination.complete(origin, self.targets[None].astype(np.uint64))[0]:
             raise Impossible
 

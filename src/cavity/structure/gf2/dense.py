@@ -7,13 +7,14 @@ of the whole panel by eight look-ups. Beside its columns, each row has a record 
 import numpy as np
 
 from cavity._core.arrays import Indices
+from cavity._core.budget import Budget
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd import vectors
 from cavity._simd.vectors import Width, load, lowest_bit, store
 from cavity.structure.gf2.rows import Words
 
-# The seconds to clear one row of a panel: once, and for each word.
-CLEARED_ROW, CLEARED_WORD = 3e-8, 6e-10
+# The seconds to clear one row of a panel: once, for each word, and for each in a system of more bytes than fit in cache.
+CLEARED_ROW, CLEARED_WORD, CLEARED_FAR_WORD, CACHED_BYTES = 3e-8, 8e-10, 2e-9, 1.2e7
 
 # Rows are worked on in strips of this many words, whose tables stay in cache.
 _WORDS = 16
@@ -21,7 +22,7 @@ _STRIP = Width(_WORDS)
 _TABLE_ROWS = 8 * 256
 
 
-def reduce_system(system: Words, columns: int) -> tuple[Indices, Indices, Words]:
+def reduce_system(system: Words, columns: int, budget: Budget) -> tuple[Indices, Indices, Words]:
     """Reduce an `empty_system` that has been filled in, so that its pivots are the first columns that can be.
 
     Returns the rows in an order that starts with independent ones, the pivot columns, and for each of those the set of
@@ -32,6 +33,7 @@ def reduce_system(system: Words, columns: int) -> tuple[Indices, Indices, Words]
     picks, tables = np.empty(count, dtype=np.uint64), vectors.rows(_TABLE_ROWS * bool(len(leads)), _STRIP, np.uint64)
     rank = seen = 0
     while seen < count and rank < columns:
+        budget.check_time()
         first = rank
         rank, seen = _find_panel(_STRIP, system, width, first, seen, turns, leads)
         if rank > first and (first or seen < count):
@@ -46,7 +48,8 @@ def empty_system(count: int, columns: int) -> Words:
 
 
 def reduction_seconds(count: int, columns: int) -> float:
-    return words_for(min(count, columns)) * count * (CLEARED_ROW + CLEARED_WORD * (words_for(columns) + _WORDS))
+    word = CLEARED_WORD if system_bytes(count, columns) < CACHED_BYTES else CLEARED_FAR_WORD
+    return words_for(min(count, columns)) * count * (CLEARED_ROW + word * (words_for(columns) + _WORDS))
 
 
 def system_bytes(count: int, columns: int) -> int:

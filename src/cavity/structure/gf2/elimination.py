@@ -22,7 +22,7 @@ _MOST_SECONDS = 300.0
 
 # The seconds for each one of the matrix, in peeling and in a pass of 64 frames. Then for an entry of the dense system,
 # in turning it round and in mixing 64 frames.
-PEELING_ONE, PASSING_ONE, TURNED_ENTRY, MIXED_ENTRY = 6e-8, 1.5e-9, 5e-10, 4e-10
+PEELING_ONE, PASSING_ONE, TURNED_ENTRY, MIXED_ENTRY = 5e-8, 2.5e-9, 5e-10, 5e-10
 PEELING_ONE_BYTES = 50
 
 
@@ -90,17 +90,19 @@ class Triangle:
     def _seconds_by_rows(self) -> float:
         return (PASSING_ONE * self.core_ones / 64 + TURNED_ENTRY * len(self.rest)) * 64 * words_for(len(self.gap))
 
-    def eliminate(self) -> Elimination:
+    def eliminate(self, budget: Budget) -> Elimination:
         """Write the gap in terms of the `rest`, 64 rows or columns at a time, and reduce that."""
         core, gap, rest = (self.rows, self.order[: self.core], self.pivots[: self.core]), self.gap, self.rest
         system, words = empty_system(len(gap), len(rest)), np.zeros(self.size, dtype=np.uint64)
         if self._seconds_by_columns < self._seconds_by_rows:
             for start, stop in ranges(len(rest), 64):
+                budget.check_time()
                 _substitute_columns(*core, gap, rest[start:stop], words, system, start // 64)
         else:
             for start, stop in ranges(len(gap), 64):
+                budget.check_time()
                 _substitute_rows(*core, gap[start:stop], rest, words, system[start:stop])
-        turns, leads, mixing = reduce_system(system, len(rest))
+        turns, leads, mixing = reduce_system(system, len(rest), budget)
         free = np.ones(self.size, dtype=np.bool_)
         free[self.pivots] = free[rest[leads]] = False
         return Elimination(self.rows, self.order, self.pivots, gap[turns], rest[leads], mixing, np.flatnonzero(free))
@@ -117,8 +119,8 @@ def eliminate(matrix: Any) -> Elimination:
             f"the rank of this matrix needs about {triangle.seconds:.0f} s, but the limit is {_MOST_SECONDS:.0f} s; "
             "decoding works without it, and a code with a triangular part is cheap at any length"
         )
-    Budget().reserve(triangle.memory, "the rank of this matrix")
-    return triangle.eliminate()
+    (budget := Budget()).reserve(triangle.memory, "the rank of this matrix")
+    return triangle.eliminate(budget)
 
 
 def triangulate(rows: SparseRows, size: int, first: int = 0) -> Triangle:

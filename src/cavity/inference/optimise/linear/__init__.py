@@ -1,0 +1,1 @@
+"""Best states of bits under linear constraints: counts, clauses and hard pairs."""

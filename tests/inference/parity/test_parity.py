@@ -109,7 +109,10 @@ def test_a_few_weights_in_a_large_space_agree_with_counts_under_evidence():
 def test_many_codewords_agree_with_the_junction_tree():
     rng = np.random.default_rng(3)
     model, likelihoods = xorsat(60, 31, 3, planted=True)[0], rng.random((60, 2))
-    solver, truth = solver_of(model, likelihoods=likelihoods), cv.infer(model, likelihoods=likelihoods, method=cv.Exact())
+    solver, truth = (
+        solver_of(model, likelihoods=likelihoods),
+        cv.infer(model, likelihoods=likelihoods, method=cv.Exact()),
+    )
     solution = ask(solver, "posterior").posterior
     assert len(solver.codewords.leads) > 14
     assert solution.marginals == pytest.approx(truth.solution.marginals)
@@ -161,3 +164,11 @@ def test_an_information_set_corrects_the_least_sure_bits(by_beliefs):
     incumbent = Incumbent(*problem(model, likelihoods=None if by_beliefs else np.exp(logs)))
     list(information_set(incumbent, Budget().counting(1.0), logs.ravel() if by_beliefs else None))
     assert np.array_equal(incumbent.states, word)
+
+
+@pytest.mark.parametrize("checks", [100, 290])
+def test_a_contradiction_is_proved_under_too_many_weights(checks):
+    model, scopes, parities = xorsat(300, checks, 0, planted=True)
+    model = model.with_factors([*model.factors, cv.Parity(scopes[0], parity=1 - parities[0])])
+    with pytest.raises(Impossible):
+        solver_of(model, likelihoods=np.tile([0.9, 0.1], (300, 1)))

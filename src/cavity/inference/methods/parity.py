@@ -19,6 +19,8 @@ from cavity.structure.graph import FactorGraph
 # The directions, marginals and tables of costs take about this much for each bit.
 _BIT_BYTES = 150
 _ENUMERATED_BIT_BYTES = 800
+# Where only a contradiction could come of the elimination, it gets this share of the time.
+_REFUTING_SHARE = 0.1
 
 
 def parity_solver(graph: FactorGraph, conditions: Conditions, seconds: float, budget: Budget) -> "ParitySolver | None":
@@ -31,7 +33,9 @@ def parity_solver(graph: FactorGraph, conditions: Conditions, seconds: float, bu
     if (checks := read_checks(graph, conditions, seconds, budget)) is None:
         return None
     # Each check takes at most one dimension from the weighted bits, and checks that are all even cannot contradict.
-    if np.count_nonzero(checks.penalties) - len(checks.targets) > MOST_DIMENSIONS and not checks.targets.any():
+    if np.count_nonzero(checks.penalties) - len(checks.targets) > MOST_DIMENSIONS:
+        if checks.targets.any():
+            checks.solved(_REFUTING_SHARE * seconds, budget, directions=False)
         return None
     if (space := checks.solved(seconds, budget)) is None:
         return None

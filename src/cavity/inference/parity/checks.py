@@ -47,7 +47,7 @@ def only_checks(graph: FactorGraph) -> bool:
 
 @dataclass(frozen=True)
 class Space:
-    """The solutions of a system: `origin` is one, and row i of `directions` has bit i of up to 256 of their differences.
+    """A system's solutions: `origin` is one, and row i of `directions` has bit i of up to 256 of their differences.
 
     A sum of bits is the same in all solutions if their rows add up to zero. Up to 256 dimensions the directions are a
     basis. Beyond that they are random, and a sum that does vary has a chance of 2⁻²⁵⁶ to look fixed.

@@ -108,7 +108,7 @@ class Codewords:
 
     def marginals(self, totals: Totals) -> Floats:
         """(bits, 2), from the joints of eight bits at a time."""
-        loose = self.spread.any(axis=1)
+        loose = np.asarray(self.spread.any(axis=1))
         marginals = np.where(loose[:, None], 0.5, self.origin[:, None] == np.arange(2))
         if (varied := (self.masks != 0) & ~loose).any():
             joints = self.joints(bytes_ := self._in_bytes(np.flatnonzero(varied)), totals)

@@ -89,17 +89,21 @@ class ParitySolution(WholeSolution):
 
     def group_counts(self, group: int) -> Floats:
         factors = self.graph.groups[group]
-        return (factors.log_potentials > -np.inf) * float(len(factors) if factors.shared else 1)
+        return np.where(factors.log_potentials > -np.inf, float(len(factors) if factors.shared else 1), 0.0)
 
     def sample(self, count: int, rng: np.random.Generator, budget: Budget) -> Indices:
         graph, elimination, size = self.graph, self._space.elimination, len(self._bits)
         drawn, numbers = np.empty((count, graph.size), dtype=np.int32), self._codewords.draw(count, rng, self._totals)
-        alone = [np.flatnonzero((self._places < 0) & (graph.cardinalities == q)) for q in np.unique(graph.cardinalities)]
+        alone = [
+            np.flatnonzero((self._places < 0) & (graph.cardinalities == q)) for q in np.unique(graph.cardinalities)
+        ]
         for start, stop in budget.steps("drawing samples", count, 64 * (1 + _BITS_AT_A_TIME // (64 * graph.size))):
             words = np.zeros((-((start - stop) // 64), size), dtype=np.uint64)
             words[:, elimination.free] = random_words(rng, len(words), len(elimination.free))
             elimination.complete(words)
-            drawn[start:stop, self._bits] = self._codewords.solutions(numbers[start:stop], unsliced(words, stop - start))
+            drawn[start:stop, self._bits] = self._codewords.solutions(
+                numbers[start:stop], unsliced(words, stop - start)
+            )
             for variables in filter(len, alone):
                 drawn[start:stop, variables] = self._draw_alone(variables, stop - start, rng)
         return drawn

@@ -13,7 +13,7 @@ from cavity._simd import vectors
 from cavity._simd.vectors import Width, load, lowest_bit, store
 from cavity.structure.gf2.rows import Words
 
-# The seconds to clear one row of a panel: once, for each word, and for each in a system of more bytes than fit in cache.
+# The seconds to clear one row of a panel: once, for each word, and for each if the system outgrows the cache.
 CLEARED_ROW, CLEARED_WORD, CLEARED_FAR_WORD, CACHED_BYTES = 3e-8, 8e-10, 2e-9, 1.2e7
 
 # Rows are worked on in strips of this many words, whose tables stay in cache.

@@ -16,7 +16,7 @@ from cavity._core.budget import Budget
 # of a basis that fills in.
 SIMPLEX_CALL, SIMPLEX_LINE, PIVOT, PIVOT_ROW_ENTRY, PIVOT_BASIS_ENTRY = 1.5e-3, 1.2e-6, 1e-5, 3e-7, 2e-10
 # Branch and cut: a call; its root, for each fractional bit times √entries; a node, and for each entry.
-BRANCHING_CALL, ROOT_FRACTION, NODE, NODE_ENTRY = 1e-2, 3e-4, 1e-3, 2e-6
+BRANCHING_CALL, ROOT_FRACTION, NODE, NODE_ENTRY = 1e-2, 3e-4, 4e-3, 6e-6
 
 # A count of pivots or nodes can be far from their time, so a counted call ends after this many times its seconds.
 _BACKSTOP, _LEAST_BACKSTOP = 10, 30.0

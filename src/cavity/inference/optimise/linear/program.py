@@ -83,7 +83,10 @@ class Program:
         """The bound on the log weight that follows, and what it was raised by. A cost is a whole number of units."""
         if not least_cost > 0:
             least_cost = rounding = 0.0
-        if self.unit and (whole := self.unit * math.ceil(least_cost / self.unit * (1 - 4 * self.precision))) > least_cost:
+        if (
+            self.unit
+            and (whole := self.unit * math.ceil(least_cost / self.unit * (1 - 4 * self.precision))) > least_cost
+        ):
             least_cost, rounding = whole, 0.0
         margin = self.precision * (self.magnitude + 3 * abs(least_cost))
         return self.peak - least_cost + margin, rounding + margin
@@ -96,7 +99,7 @@ class Program:
 
     @cached_property
     def unit(self) -> float:
-        """The costs' greatest common divisor, within their rounding, by Euclid's algorithm. It is 0 if there is none."""
+        """The costs' greatest common divisor within rounding, by Euclid's algorithm, or 0 if they have none."""
         if not len(costs := np.unique(self.costs[self.costs > 0])):
             return 0.0
         unit = least = float(costs[0])

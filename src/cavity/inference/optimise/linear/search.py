@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,9 @@ def linear_programming(incumbent: Incumbent, budget: Budget) -> Iterator[None]:
         yield from _branch(program.no_worse_than(incumbent.log_weight), point, incumbent, budget)
 
 
-def _relax(program: Program, incumbent: Incumbent, checking: float, budget: Budget) -> Generator[None, None, Floats | None]:
+def _relax(
+    program: Program, incumbent: Incumbent, checking: float, budget: Budget
+) -> Generator[None, None, Floats | None]:
     """Solve the relaxation and return its point.
 
     What HiGHS's tolerances hide is found by iterative refinement: the reduced costs give the same program, and are
@@ -103,9 +106,9 @@ def _branch(program: Program, point: Floats, incumbent: Incumbent, budget: Budge
     size, undecided = len(program.bits), _fractional(program, point)
     scale = program.unit or program.typical_cost / _TYPICAL
     costs, fractional = _scaled(program.costs, scale, 1.0), int(undecided.sum())
-    doubt = _DOUBT_COLUMN * (10 + program.limits.sum()) + _DOUBT_COST * float((costs * program.limits).sum())
+    doubt = _DOUBT_COLUMN * float(10 + program.limits.sum()) + _DOUBT_COST * float((costs * program.limits).sum())
     lower, upper = np.zeros(len(costs)), program.limits.copy()
-    rows = [(program.matrix, program.targets, program.targets)]
+    rows: list[Any] = [(program.matrix, program.targets, program.targets)]
     if (found := branch_and_cut(costs, size, (lower, upper), rows, fractional, budget)) is None:
         # Settling only what the relaxation left open still gives a good state.
         decided = np.flatnonzero(~undecided)

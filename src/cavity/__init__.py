@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from cavity.inference.methods.join_graph import JoinGraph
     from cavity.inference.methods.mini_buckets import MiniBuckets
     from cavity.inference.methods.tree_reweighted import TreeReweighted
+    from cavity.inference.methods.trws import TRWS
     from cavity.io.adapters.foreign import as_model
     from cavity.io.formats.rows import read_rows
     from cavity.io.formats.uai.evidence import read_evidence, write_evidence
@@ -68,6 +69,7 @@ _HOMES = {
     "inference.methods.join_graph": ("JoinGraph",),
     "inference.methods.mini_buckets": ("MiniBuckets",),
     "inference.methods.tree_reweighted": ("TreeReweighted",),
+    "inference.methods.trws": ("TRWS",),
     "inference.auto.exact": ("Exact",),
     "factors.block": ("Block",),
     "factors.clause": ("Clause",),
@@ -110,7 +112,7 @@ _HOMES = {
 }
 
 __all__ = [
-    "BP", "BestPaths", "BestState", "Block", "BoundaryMPS", "CavityError", "Clause", "Conditional",
+    "BP", "TRWS", "BestPaths", "BestState", "Block", "BoundaryMPS", "CavityError", "Clause", "Conditional",
     "ContradictionError", "Count", "Curve", "DisorderAverage", "Distance", "Exact", "FilteredSequences", "Fit",
     "FormatError", "HiddenMarkov", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "NoisyOr",
     "OnlineFilter", "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts", "RowPosteriors",

@@ -226,7 +226,9 @@ def _send(
         for r in range(length):
             best = _nothing(width, scratch)
             for x in range(q):
-                best = maximum(load(width, weights, table + x * length + r) + scratch[cavity * lanes_in(width) + x], best)
+                best = maximum(
+                    load(width, weights, table + x * length + r) + scratch[cavity * lanes_in(width) + x], best
+                )
             store(out, at + r, best)
 
 
@@ -245,7 +247,16 @@ def _send_repelling(width: Width, scratch: Reals, cavity: int, rows: int, equal:
 
 @inline
 def _send_linear(
-    width: Width, scratch: Reals, source: int, spare: int, q: int, rows: int, near: float, far: float, out: Reals, at: int
+    width: Width,
+    scratch: Reals,
+    source: int,
+    spare: int,
+    q: int,
+    rows: int,
+    near: float,
+    far: float,
+    out: Reals,
+    at: int,
 ) -> None:
     """Any distance is a sum of powers of two, so a step of each size either way reaches them all."""
     d, nothing = 2, _nothing(width, scratch)

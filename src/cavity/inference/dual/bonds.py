@@ -21,16 +21,16 @@ from cavity.structure.adjacency import Adjacency
 from cavity.structure.graph import FactorGraph
 
 # Seconds in a sweep: for a bond, for each of its rows of lanes, and for each step of a row's message.
-BOND, BOND_ROW, BOND_STEP = 10e-9, 6e-9, 1e-9
+BOND, BOND_ROW, BOND_STEP = 8e-9, 7e-9, 1e-9
 # A bound and a state take as long as this many sweeps.
-BOND_CHECK_SWEEPS = 5.0
+BOND_CHECK_SWEEPS = 2.2
 
 # A kind that is no table is made into tables only up to this many entries.
 _FEW_ENTRIES = 1 << 22
 _MOST_INDEX = 2**31 - 1
 # Single precision starts only if the largest weight is this close to 1, so that no sum above the floor overflows.
 _SINGLE_RANGE = 1e20
-_FLOORS = {np.float32: -1e28, np.float64: -1e280}
+_FLOORS: dict[type, float] = {np.float32: -1e28, np.float64: -1e280}
 
 
 class Bonds:

@@ -25,9 +25,9 @@ from cavity.structure.adjacency import Adjacency
 from cavity.structure.layout import Layout
 
 # Seconds in a sweep, for each edge: fixed, for each state of its variable, and for each unit of its factor's work.
-EDGE, EDGE_STATE, EDGE_WORK = 40e-9, 6e-9, 2e-9
+EDGE, EDGE_STATE, EDGE_WORK = 60e-9, 5e-9, 2.8e-9
 # A bound and a state take as long as this many sweeps.
-FACTOR_CHECK_SWEEPS = 1.5
+FACTOR_CHECK_SWEEPS = 0.7
 
 # A kernel sends all of a factor's messages, and a pass needs one at a time. A factor on more variables than this
 # sends once in a pass instead, a 1/k share of each max-marginal, as in MPLP.
@@ -90,7 +90,9 @@ class Factors:
         """The memory, and the seconds of one sweep."""
         arities, counts = layout.groups["arity"], layout.groups["count"]
         calls = 2 * np.where(arities > _WIDEST, 1, arities - 1)
-        seconds = EDGE * layout.edges + EDGE_STATE * layout.message_size + EDGE_WORK * (calls * counts) @ layout.tile_costs
+        seconds = (
+            EDGE * layout.edges + EDGE_STATE * layout.message_size + EDGE_WORK * (calls * counts) @ layout.tile_costs
+        )
         memory = 16 * (layout.message_size + layout.scratch_size) + 32 * layout.edges + 8 * layout.graph.offsets[-1]
         return Cost(None, float(memory), float(seconds) + EDGE * layout.graph.size)
 

@@ -9,6 +9,7 @@ from cavity._core.budget import Budget
 from cavity._core.errors import Impossible, TooLargeError
 from cavity.inference.cost_model import Cost
 from cavity.inference.dual.bonds import Bonds
+from cavity.inference.dual.crossover import cross
 from cavity.inference.dual.factors import Factors
 from cavity.inference.dual.quantum import Quantum, find_quantum
 from cavity.inference.dual.terms import Bound, Terms
@@ -18,23 +19,23 @@ from cavity.structure.layout import Layout
 
 NAME = "trw-s"
 
-# Seconds to set up: fixed, for each edge, and for each state or potential. Then for each bound and state: fixed, and
-# for each edge.
-SET_UP, SET_UP_EDGE, SET_UP_ENTRY = 5e-4, 50e-9, 8e-9
-CHECK, CHECK_EDGE = 1e-4, 12e-9
+# Seconds to set up: for each block, each edge, and each state or potential. Then for each bound and state: for each
+# block and each edge.
+SET_UP_BLOCK, SET_UP_EDGE, SET_UP_ENTRY = 60e-6, 50e-9, 7e-9
+CHECK_BLOCK, CHECK_EDGE = 25e-6, 14e-9
 
 # Between two bounds, the sweeps so far grow by this share, but by no more than the second number.
-_GROWTH, _LONGEST_RUN = 0.4, 25
+_GROWTH, _LONGEST_RUN = 0.4, 10
 # A bound can rest for a while as news crosses the graph, so it must stall this many times running.
 _STALLS = 2
 # A gap below this share of the messages' size may be the rounding of single precision.
-_SINGLE_NOISE = 1e-5
+_SINGLE_NOISE = 1e-6
 
 
 class Relaxation:
     """Sequential tree-reweighted message passing on an incumbent's model. Nothing is done before `tighten`.
 
-    `progress` has, for each sweep, the share of the gap that it closed. `stalled` says that more would be of little use.
+    `progress` has, for each sweep, the share of the gap that it closed. `stalled` says that more would do little.
     """
 
     def __init__(self, incumbent: Incumbent, budget: Budget) -> None:
@@ -48,21 +49,21 @@ class Relaxation:
         It yields after the set-up and after each sweep. Another call goes on from the same messages.
         """
         engine, stalls, unchecked, limit = self.engine, 0, 0, math.inf if max_sweeps is None else max_sweeps
+        scoring = CHECK_BLOCK * _count_blocks(engine.terms.graph) + CHECK_EDGE * engine.terms.layout.edges
         self.stalled = False
         yield
         while not (self.incumbent.proved or self.stalled):
             engine.sweep()
             self.budget.spend(engine.sweep_seconds)
             unchecked, limit = unchecked + 1, limit - 1
-            checking = CHECK + CHECK_EDGE * engine.terms.layout.edges + engine.check_sweeps * engine.sweep_seconds
+            checking = scoring + engine.check_sweeps * engine.sweep_seconds
             last = limit <= 0 or self.budget.seconds_left < engine.sweep_seconds + checking
             if last or unchecked >= min(_GROWTH * len(self.progress), _LONGEST_RUN):
                 bound = self._check(unchecked)
                 self.budget.spend(checking)
-                stalls, unchecked = stalls + 1 if self.progress[-1] < tol else 0, 0
-                if stalls and self._refine(bound):
-                    stalls = 0
-                self.stalled = stalls >= _STALLS
+                resting = self.progress[-1] <= tol and not (last or self.incumbent.proved or self._refine(bound))
+                stalls, unchecked = stalls + 1 if resting else 0, 0
+                self.stalled = tol > 0 and stalls >= _STALLS
             yield
             if last:
                 return
@@ -85,7 +86,10 @@ class Relaxation:
         # No state of positive weight lies further down than all the ranges together.
         if bound.upper < terms.log_scale - 2 * terms.total_range - bound.rounding:
             raise Impossible
-        incumbent.offer(self.engine.decode(), NAME)
+        states = self.engine.decode()
+        if incumbent.states is not None:
+            states = cross(incumbent.graph, incumbent.conditions, incumbent.states, states)
+        incumbent.offer(states, NAME)
         self.conclude(bound)
         # While there is no state to go by, the fall so far stands for the gap.
         gap = abs(bound.upper - (incumbent.log_weight if incumbent.log_weight > -math.inf else terms.log_scale))
@@ -130,4 +134,10 @@ def predict(graph: FactorGraph, sweeps: int) -> Cost:
 
 
 def _set_up_seconds(layout: Layout) -> float:
-    return SET_UP + SET_UP_EDGE * layout.edges + SET_UP_ENTRY * (int(layout.graph.offsets[-1]) + layout.weight_size)
+    entries = int(layout.graph.offsets[-1]) + layout.weight_size
+    return SET_UP_BLOCK * _count_blocks(layout.graph) + SET_UP_EDGE * layout.edges + SET_UP_ENTRY * entries
+
+
+def _count_blocks(graph: FactorGraph) -> int:
+    """With a few more for what is done only once."""
+    return 5 + len(graph.groups) + len(graph.local)

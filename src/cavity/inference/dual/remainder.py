@@ -1,4 +1,4 @@
-"""What the relaxation leaves open: the labels that can still win, and a small model of the places where it is unsure."""
+"""What the relaxation leaves open: the labels that can still win, and a small model of where it is unsure."""
 
 from typing import NamedTuple
 

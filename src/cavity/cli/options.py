@@ -35,6 +35,7 @@ class MethodName(StrEnum):
     MINI_BUCKETS = "mini-buckets"
     TREE_REWEIGHTED = "tree-reweighted"
     BOUNDARY_MPS = "boundary-mps"
+    TRWS = "trw-s"
 
 
 class BasicMethodName(StrEnum):
@@ -55,7 +56,11 @@ class Task(StrEnum):
 
 
 _METHODS = dict(
-    zip(MethodName, ("BP", "Exact", "BP", "JoinGraph", "MiniBuckets", "TreeReweighted", "BoundaryMPS"), strict=True)
+    zip(
+        MethodName,
+        ("BP", "Exact", "BP", "JoinGraph", "MiniBuckets", "TreeReweighted", "BoundaryMPS", "TRWS"),
+        strict=True,
+    )
 )
 _FORMAT_BY_SUFFIX = {"json": "json", "csv": "csv"} | dict.fromkeys(("uai", "mar", "pr", "map", "mmap"), "uai")
 _LONGEST_LIST = 10**6
@@ -122,7 +127,7 @@ Method = Annotated[
     _option(
         metavar="NAME",
         help=f"One of {', '.join(MethodName)}. auto is exact where that is affordable. "
-        "map takes auto, exact, bp and mini-buckets.",
+        "map takes auto, exact, bp, mini-buckets and trw-s.",
     ),
 ]
 BasicMethod = Annotated[BasicMethodName, _option(help="auto is exact where that is affordable, and else an estimate.")]

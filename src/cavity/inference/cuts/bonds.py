@@ -1,0 +1,150 @@
+"""The factors on pairs, of any kinds, in flat arrays; and the weight of a state."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cavity._core.arrays import Floats, Indices, Ints, frozen
+from cavity._core.budget import Budget, ranges
+from cavity._core.jit import inline, kernel
+from cavity.factors.block import Block
+from cavity.factors.distance import Distance
+from cavity.factors.potts import Potts
+from cavity.inference.cuts.flow import CHUNK, MOST_BONDS
+from cavity.models.conditions import Conditions
+from cavity.structure.graph import FactorGraph, flat_scopes
+
+# Seconds for a factor in weighing a state, and for a block in any pass.
+WEIGHING_FACTOR, CUT_BLOCK = 2.5e-9, 1e-5
+
+
+class Bonds(NamedTuple):
+    """Bond e joins `ends[2e]` and `ends[2e + 1]`. With (origin, width, base, first, second) = layout[group[e]],
+
+    ln ψ_e(x, y) = potentials[origin + width e + index[base + first x + second y]]
+    """
+
+    ends: Indices
+    group: Indices
+    layout: Ints
+    index: Indices
+    potentials: NDArray[Any]
+
+
+class Weight(NamedTuple):
+    """A state's log weight, and the sum of the sizes of its terms."""
+
+    log: float
+    magnitude: float
+
+
+def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: int) -> Bonds | None:
+    """None unless all factors are on one or two variables, and there is memory for the caller's bytes as well."""
+    if any(block.arity != 2 or block.sums_only for block in graph.groups):
+        return None
+    count = sum(map(len, graph.groups))
+    tables = sum(block.log_potentials.nbytes if _tied(block) else block.table_bytes for block in graph.groups)
+    size = (each_bond + 12) * count + each_variable * graph.size + 8 * int(graph.offsets[-1]) + 3 * tables
+    if count > MOST_BONDS // 2 or size > budget.table_memory:
+        return None
+    layout, indices, potentials = np.zeros((len(graph.groups), 5), dtype=np.int64), [], []
+    groups, first_bond, first_index, first_potential = np.zeros(count, dtype=np.int32), 0, 0, 0
+    for number, block in enumerate(graph.groups):
+        rows, index, base, strides = _form(block)
+        width = rows.shape[1] * (len(rows) > 1)
+        layout[number] = first_potential - width * first_bond, width, first_index + base, *strides
+        if number:
+            groups[first_bond : first_bond + len(block)] = number
+        indices.append(index)
+        potentials.append(rows)
+        first_bond, first_index = first_bond + len(block), first_index + len(index)
+        first_potential += rows.size
+    budget.spend(CUT_BLOCK * len(graph.blocks))
+    ends = _joined([flat_scopes(block) for block in graph.groups], np.int32)
+    return Bonds(ends, groups, layout, _joined(indices, np.int32), _joined(potentials, np.float64))
+
+
+def _tied(block: Block) -> bool:
+    """Whether all factors of a block pick their potentials by the same rule."""
+    return block.parameters == ("log_potentials",) or type(block) is Distance
+
+
+def _form(block: Block) -> tuple[Floats, NDArray[Any], int, tuple[int, int]]:
+    """Rows of potentials, and the index, base and strides that pick one."""
+    if type(block) in (Potts, Distance):
+        q = block.shape[0]
+        differences = np.stack([np.arange(1 - q, q), np.zeros(2 * q - 1, dtype=np.int64)], axis=1)
+        return block.log_potentials, block.potential_index(differences), q - 1, (1, -1)
+    size, strides = math.prod(block.shape), (block.shape[1], 1)
+    if block.dense or not _tied(block):
+        return block.log_tables().reshape(-1, size), np.arange(size), 0, strides
+    states = np.indices(block.shape, dtype=np.int32).reshape(2, 1, size).T
+    return block.log_potentials, block.checked_index(states)[:, 0], 0, strides
+
+
+def _joined(arrays: list[NDArray[Any]], kind: type) -> NDArray[Any]:
+    whole = arrays[0] if len(arrays) == 1 else np.concatenate([np.empty(0, dtype=kind), *arrays], axis=None)
+    return frozen(np.ascontiguousarray(whole, dtype=kind).reshape(-1))
+
+
+@inline
+def corners(bonds: Bonds, e: int, x0: int, x1: int, y0: int, y1: int) -> tuple[Any, Any, Any, Any]:
+    """The potentials of a bond at (x0, y0), (x0, y1), (x1, y0) and (x1, y1)."""
+    g, values, index = bonds.group[e], bonds.potentials, bonds.index
+    row, base = bonds.layout[g, 0] + bonds.layout[g, 1] * e, bonds.layout[g, 2]
+    upper, lower = base + bonds.layout[g, 3] * x0, base + bonds.layout[g, 3] * x1
+    left, right = bonds.layout[g, 4] * y0, bonds.layout[g, 4] * y1
+    return (
+        values[row + index[upper + left]],
+        values[row + index[upper + right]],
+        values[row + index[lower + left]],
+        values[row + index[lower + right]],
+    )
+
+
+def weigh(graph: FactorGraph, conditions: Conditions, bonds: Bonds, states: Indices, budget: Budget) -> Weight:
+    """As `log_weight`, but several times sooner. For the bonds of several copies of a model, it is their sum."""
+    parts = [(conditions.beta, *weigh_bonds(bonds, states, *chunk)) for chunk in ranges(len(bonds.group), CHUNK)]
+    local = [(conditions.beta, block) for block in graph.local] + [(1.0, block) for block in conditions.likelihoods]
+    for copy in states.reshape(-1, graph.size):
+        for power, block in local:
+            variables = flat_scopes(block) if block.arity else frozen(np.zeros(len(block), dtype=np.int32))
+            potentials = frozen(np.ascontiguousarray(block.log_potentials))
+            parts.append((power, *_weigh_local(variables, potentials, copy if block.arity else 0 * copy[:1])))
+            budget.spend(CUT_BLOCK + WEIGHING_FACTOR * len(block))
+    budget.spend(CUT_BLOCK + WEIGHING_FACTOR * len(bonds.group))
+    if any(total == -math.inf for _, total, _ in parts):
+        return Weight(-math.inf, math.inf)
+    return Weight(math.fsum(power * total for power, total, _ in parts), sum(power * size for power, _, size in parts))
+
+
+@inline
+def add(total: float, lost: float, term: float) -> tuple[float, float]:
+    """A sum, and beside it what rounding has taken from it (Knuth's two-sum)."""
+    after = total + term
+    kept = after - total
+    return after, lost + ((total - (after - kept)) + (term - kept))
+
+
+@kernel
+def weigh_bonds(bonds: Bonds, states: Indices, start: int, stop: int) -> tuple[float, float]:
+    total = lost = size = 0.0
+    for e in range(start, stop):
+        x, y = states[bonds.ends[2 * e]], states[bonds.ends[2 * e + 1]]
+        term = corners(bonds, e, x, x, y, y)[0]
+        total, lost = add(total, lost, term)
+        size += abs(term)
+    return total + lost if size < np.inf else -np.inf, size
+
+
+@kernel
+def _weigh_local(variables: Indices, potentials: Floats, states: Indices) -> tuple[float, float]:
+    total = lost = size = 0.0
+    for a in range(len(variables)):
+        row = a if len(potentials) > 1 else 0
+        term = potentials[row, states[variables[a]]]
+        total, lost = add(total, lost, term)
+        size += abs(term)
+    return total + lost if size < np.inf else -np.inf, size

@@ -1,0 +1,276 @@
+"""A maximum flow on whole numbers, which is exact.
+
+The method is Boykov and Kolmogorov's (IEEE PAMI 26, 2004), with search trees on the source's side alone. Its work stays
+near the nodes that have flow to give, so a network that has changed a little is solved again quickly.
+
+A network stands for an energy of bits y, up to a constant:
+
+    E(y) = -Σ_i excess_i y_i + Σ_(i→j) residual_ij y_i (1 - y_j)
+
+Sending flow along an arc changes the terms but not E. Once no excess can reach a deficit, the nodes that an excess
+reaches are the ones of a minimum, and the fewest that any minimum has.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cavity._core.arrays import Bools, Indices, Ints
+from cavity._core.budget import Budget, ranges
+from cavity._core.jit import as_index, inline, kernel
+
+Unsigned = NDArray[np.uint32]
+
+# Seconds for linking a bond, for a node at the start of a flow, and for a step along an arc.
+LINKING_BOND, FLOW_NODE, FLOW_STEP = 6e-9, 3e-9, 4e-9
+# The bytes of `Arcs` and `Trees`, and of `Capacities`.
+BOND_BYTES, NODE_BYTES, CAPACITY_BOND_BYTES, CAPACITY_NODE_BYTES = 20, 40, 16, 8
+MOST_BONDS = 2**30 - 1
+# One call of a kernel takes this many bonds or nodes, or this many steps.
+CHUNK, _STEPS = 1 << 20, 1 << 22
+
+# In the place of the arc from a node's parent.
+_FREE, _ROOT, _ORPHAN = -1, -2, -3
+_FAR = 2**31 - 1
+
+
+class Arcs(NamedTuple):
+    """Node i has the arcs from `first[i]` to `first[i + 1]`. A bond has one from its first end, and the reverse."""
+
+    first: Unsigned
+    head: Unsigned
+    reverse: Unsigned
+    of_bond: Unsigned
+
+
+class Capacities(NamedTuple):
+    excess: Ints
+    residual: Ints
+
+
+class Trees(NamedTuple):
+    """Each tree has a root with an excess. A node's `depth` was true at its `checked` count of augmentations.
+
+    `active` is a ring of the nodes that may have a free neighbour. `cursor` has its two ends, and the present count.
+    """
+
+    parent_arc: Indices
+    parent: Unsigned
+    depth: Indices
+    checked: Ints
+    active: Unsigned
+    is_active: Bools
+    orphans: Unsigned
+    cursor: Ints
+
+    @property
+    def reached(self) -> Bools:
+        """After a maximum flow, the bits y of least energy."""
+        return np.asarray(self.parent_arc != _FREE)
+
+
+def maximum_flow(arcs: Arcs, capacities: Capacities, trees: Trees, budget: Budget) -> Iterator[None]:
+    """Send as much of the excesses to the deficits as the arcs allow. It yields only if that takes long."""
+    trees.cursor[:] = 0
+    for start, stop in ranges(len(trees.parent), CHUNK):
+        budget.spend(FLOW_NODE * (stop - start) + FLOW_STEP * _plant(arcs, capacities, trees, start, stop))
+    while True:
+        budget.spend(FLOW_STEP * _grow(arcs, capacities, trees, _STEPS))
+        if trees.cursor[0] == trees.cursor[1]:
+            return
+        yield
+
+
+def network(ends: Indices, degrees: Indices, budget: Budget) -> tuple[Arcs, Trees]:
+    """The arcs of bonds whose two ends stand side by side in `ends`, and room for a search."""
+    size, count = len(degrees), len(ends) // 2
+    first = np.zeros(size + 2, dtype=np.uint32)
+    # Each entry counts up from the node's first arc as its arcs are placed, and so ends as the next node's first.
+    np.cumsum(degrees.view(np.uint32), out=first[2:])
+    arcs = Arcs(first, *(np.empty(length, dtype=np.uint32) for length in (2 * count, 2 * count, count)))
+    for start, stop in ranges(count, CHUNK):
+        _link(ends, arcs, start, stop)
+    budget.spend(LINKING_BOND * count)
+    kinds = np.int32, np.uint32, np.int32, np.int64
+    parent_arc, parent, depth, checked = (np.empty(size, dtype=kind) for kind in kinds)
+    active, orphans = np.empty((2, size + 1), dtype=np.uint32)
+    is_active, cursor = np.zeros(size, dtype=np.bool_), np.zeros(3, dtype=np.int64)
+    return arcs, Trees(parent_arc, parent, depth, checked, active, is_active, orphans, cursor)
+
+
+def no_capacities(arcs: Arcs) -> Capacities:
+    return Capacities(np.zeros(len(arcs.first) - 2, dtype=np.int64), np.zeros(len(arcs.head), dtype=np.int64))
+
+
+def unit_for(ceiling: float, degrees: Indices) -> float:
+    """The least power of 2 in which to count costs up to `ceiling`, so that no node's sum passes 63 bits."""
+    exponent = math.frexp(4 * (int(degrees.max(initial=0)) + 1) * ceiling)[1]
+    return math.ldexp(1.0, max(exponent - 62, -1074))
+
+
+@inline
+def enter(
+    arcs: Arcs, capacities: Capacities, e: int, i: int, j: int, c00: int, c01: int, c10: int, c11: int, flow: int
+) -> None:
+    """Add the costs c(y_i, y_j) of bond e, where c01 + c10 ≥ c00 + c11, with as much of a flow from i as fits."""
+    total, a = c01 + c10 - c00 - c11, arcs.of_bond[e]
+    forward = min(max(c10 - c00 - ((c11 - c00) >> 1) - flow, 0), total)
+    capacities.residual[a], capacities.residual[arcs.reverse[a]] = forward, total - forward
+    capacities.excess[i] -= c10 - c00 - forward
+    capacities.excess[j] -= c01 - c00 - (total - forward)
+
+
+@inline
+def withdraw(arcs: Arcs, capacities: Capacities, e: int, i: int, j: int, c00: int, c01: int, c10: int) -> int:
+    """Take the costs that were entered out of the excesses again, and return the bond's flow from i."""
+    a = arcs.of_bond[e]
+    forward, backward = capacities.residual[a], capacities.residual[arcs.reverse[a]]
+    first, second = c10 - c00 - forward, c01 - c00 - backward
+    capacities.excess[i] += first
+    capacities.excess[j] += second
+    return int((first - second) >> 1) if forward + backward else 0
+
+
+@kernel
+def _link(ends: Indices, arcs: Arcs, start: int, stop: int) -> None:
+    for e in range(start, stop):
+        i, j = ends[2 * e], ends[2 * e + 1]
+        a, b = arcs.first[i + 1], arcs.first[j + 1]
+        arcs.first[i + 1], arcs.first[j + 1] = a + 1, b + 1
+        arcs.head[a], arcs.head[b], arcs.reverse[a], arcs.reverse[b], arcs.of_bond[e] = j, i, b, a, a
+
+
+@inline
+def _send(arcs: Arcs, residual: Ints, a: int, amount: int) -> None:
+    residual[a] -= amount
+    residual[arcs.reverse[a]] += amount
+
+
+@inline
+def _activate(trees: Trees, i: int) -> None:
+    if not trees.is_active[i]:
+        back = trees.cursor[1]
+        trees.is_active[i], trees.active[back] = True, i
+        trees.cursor[1] = back + 1 if back + 1 < len(trees.active) else 0
+
+
+@kernel
+def _plant(arcs: Arcs, capacities: Capacities, trees: Trees, start: int, stop: int) -> int:
+    """Let each excess fill the deficits beside it, and make a root of each that is left."""
+    excess, residual, steps = capacities.excess, capacities.residual, 0
+    for i in range(start, stop):
+        left, trees.parent_arc[i] = excess[i], _FREE
+        if left > 0:
+            for a in range(as_index(arcs.first[i]), as_index(arcs.first[i + 1])):
+                j = arcs.head[a]
+                amount = min(min(left, residual[a]), max(-excess[j], 0))
+                _send(arcs, residual, a, amount)
+                excess[j] += amount
+                left -= amount
+                steps += 1
+            excess[i] = left
+            if left:
+                trees.parent_arc[i], trees.depth[i], trees.checked[i] = _ROOT, 0, 0
+                _activate(trees, i)
+    return steps
+
+
+@kernel
+def _grow(arcs: Arcs, capacities: Capacities, trees: Trees, most_steps: int) -> int:
+    """Grow the trees, and augment wherever one meets a deficit. Return the steps taken."""
+    parent_arc, depth, checked, cursor, steps = trees.parent_arc, trees.depth, trees.checked, trees.cursor, 0
+    while cursor[0] != cursor[1] and steps < most_steps:
+        i = as_index(trees.active[cursor[0]])
+        cursor[0] = cursor[0] + 1 if cursor[0] + 1 < len(trees.active) else 0
+        trees.is_active[i] = False
+        a, stop = as_index(arcs.first[i]), as_index(arcs.first[i + 1])
+        while a < stop and parent_arc[i] != _FREE:
+            steps += 1
+            if capacities.residual[a]:
+                j = as_index(arcs.head[a])
+                free = parent_arc[j] == _FREE
+                if free and capacities.excess[j] < 0:
+                    steps += _augment(arcs, capacities, trees, i, a, j)
+                    if steps < most_steps:
+                        continue
+                    _activate(trees, i)
+                    break
+                # Along a path to a root the checks get later, or else the depths fall, so this makes no cycle.
+                if free or (checked[j] <= checked[i] and depth[j] > depth[i] + 1):
+                    parent_arc[j], trees.parent[j], depth[j], checked[j] = a, i, depth[i] + 1, checked[i]
+                    if free:
+                        _activate(trees, j)
+            a += 1
+    return steps
+
+
+@inline
+def _augment(arcs: Arcs, capacities: Capacities, trees: Trees, i: int, a: int, j: int) -> int:
+    """Send flow from the root of i, and on by arc a to the deficit at j. Then mend the trees."""
+    excess, residual, parent_arc, orphans = capacities.excess, capacities.residual, trees.parent_arc, trees.orphans
+    amount, root, steps, back = min(residual[a], -excess[j]), i, 1, 0
+    while parent_arc[root] >= 0:
+        amount, root = min(amount, residual[parent_arc[root]]), as_index(trees.parent[root])
+        steps += 1
+    amount = min(amount, excess[root])
+    _send(arcs, residual, a, amount)
+    excess[j] += amount
+    excess[root] -= amount
+    while i != root:
+        _send(arcs, residual, as_index(parent_arc[i]), amount)
+        if not residual[parent_arc[i]]:
+            parent_arc[i], orphans[back] = _ORPHAN, i
+            back += 1
+        i = as_index(trees.parent[i])
+    if not excess[root]:
+        parent_arc[root], orphans[back] = _ORPHAN, root
+        back += 1
+    trees.cursor[2] += 1
+    # Those nearest the root come first, each with all the orphans that it leaves.
+    while back:
+        back -= 1
+        i = as_index(orphans[back])
+        steps += _adopt(arcs, residual, trees, i)
+        if parent_arc[i] == _FREE:
+            for b in range(as_index(arcs.first[i]), as_index(arcs.first[i + 1])):
+                k = as_index(arcs.head[b])
+                if parent_arc[k] == b:
+                    parent_arc[k], orphans[back] = _ORPHAN, k
+                    back += 1
+                if parent_arc[k] != _FREE and residual[arcs.reverse[b]]:
+                    _activate(trees, k)
+                steps += 1
+    return steps
+
+
+@inline
+def _adopt(arcs: Arcs, residual: Ints, trees: Trees, i: int) -> int:
+    """Give an orphan the neighbour nearest a root as its parent, or else set it free."""
+    parent_arc, depth, checked, now = trees.parent_arc, trees.depth, trees.checked, trees.cursor[2]
+    nearest, chosen, steps = _FAR, -1, 0
+    for a in range(as_index(arcs.first[i]), as_index(arcs.first[i + 1])):
+        j = as_index(arcs.head[a])
+        steps += 1
+        if parent_arc[j] == _FREE or not residual[arcs.reverse[a]]:
+            continue
+        k, distance = j, 0
+        while parent_arc[k] >= 0 and checked[k] != now:
+            k, distance = as_index(trees.parent[k]), distance + 1
+        steps += distance
+        if parent_arc[k] < 0 and parent_arc[k] != _ROOT:
+            continue
+        distance += depth[k]
+        if distance < nearest:
+            nearest, chosen = distance, a
+        while j != k:
+            checked[j], depth[j] = now, distance
+            j, distance = as_index(trees.parent[j]), distance - 1
+        checked[k] = now
+    if chosen < 0:
+        parent_arc[i] = _FREE
+    else:
+        parent_arc[i], trees.parent[i], depth[i], checked[i] = arcs.reverse[chosen], arcs.head[chosen], nearest + 1, now
+    return steps

@@ -18,8 +18,8 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.errors import Impossible
 from cavity._core.jit import as_index, inline, kernel
 from cavity.inference.cuts import flow
-from cavity.inference.cuts.bonds import Bonds, corners
-from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, enter, maximum_flow, network, no_capacities, unit_for
+from cavity.inference.cuts.bonds import Bonds, Form, corners, group
+from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, place, maximum_flow, network, no_capacities, unit_for
 from cavity.inference.weights import log_prior
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
@@ -52,7 +52,7 @@ class Couplings:
 
     def __init__(self, bonds: Bonds, choices: Choices, beta: float) -> None:
         self.bonds, self.choices, self.beta = bonds, choices, beta
-        self.signs = np.empty(len(bonds.group), dtype=np.int8)
+        self.signs = np.empty(bonds.size, dtype=np.int8)
         self.largest, self.total, self.hard = 0.0, 0.0, False
 
     def classify(self, start: int, stop: int, budget: Budget) -> None:
@@ -108,9 +108,9 @@ class BinaryModel:
 
     def cut(self, ceiling: float, budget: Budget) -> Generator[None, None, Cut]:
         """The minimum of the rounded model. It raises `Impossible` if that shows all states to break a constraint."""
-        size, count, unit = len(self.degrees), len(self.bonds.group), unit_for(ceiling, self.degrees)
+        size, count, unit = len(self.degrees), self.bonds.size, unit_for(ceiling, self.degrees)
         arcs, trees = network(self.bonds.ends, self.degrees, budget)
-        capacities, scale = no_capacities(arcs), (self.beta, ceiling, unit)
+        capacities, scale = no_capacities(arcs, 1)[0], (self.beta, ceiling, unit)
         overlooked = sum(
             _enter_priors(self.prior, self.offsets, self.choices, ceiling, unit, capacities.excess, *chunk)
             for chunk in ranges(size, CHUNK)
@@ -152,9 +152,9 @@ def choices_of(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Ch
 
 
 @inline
-def _costs(bonds: Bonds, choices: Choices, beta: float, e: int) -> tuple[float, float, float, float]:
-    i, j = bonds.ends[2 * e], bonds.ends[2 * e + 1]
-    a, b, c, d = corners(bonds, e, choices.zero[i], choices.one[i], choices.zero[j], choices.one[j])
+def _costs(bonds: Bonds, form: Form, choices: Choices, beta: float, e: int) -> tuple[float, float, float, float]:
+    i, j = ends_of(bonds.ends, e)
+    a, b, c, d = corners(bonds, form, e, choices.zero[i], choices.one[i], choices.zero[j], choices.one[j])
     top = max(max(a, b), max(c, d))
     return _cost(top, a, beta), _cost(top, b, beta), _cost(top, c, beta), _cost(top, d, beta)
 
@@ -193,12 +193,14 @@ def _classify(
     bonds: Bonds, choices: Choices, beta: float, signs: NDArray[np.int8], start: int, stop: int
 ) -> tuple[float, float, bool]:
     largest, total, hard = 0.0, 0.0, False
-    for e in range(start, stop):
-        c00, c01, c10, c11 = _costs(bonds, choices, beta, e)
-        equal, unequal = c00 + c11, c01 + c10
-        signs[e] = as_index(unequal > equal * (1 + UNCOUPLED)) - as_index(equal > unequal * (1 + UNCOUPLED))
-        own = max(max(_below(c00, np.inf), _below(c01, np.inf)), max(_below(c10, np.inf), _below(c11, np.inf)))
-        largest, total, hard = max(largest, own), total + own, hard | (equal + unequal == np.inf)
+    for g in range(len(bonds.forms)):
+        form, low, high = group(bonds, g, start, stop)
+        for e in range(low, high):
+            c00, c01, c10, c11 = _costs(bonds, form, choices, beta, e)
+            equal, unequal = c00 + c11, c01 + c10
+            signs[place(e)] = as_index(unequal > equal * (1 + UNCOUPLED)) - as_index(equal > unequal * (1 + UNCOUPLED))
+            own = max(max(_below(c00, np.inf), _below(c01, np.inf)), max(_below(c10, np.inf), _below(c11, np.inf)))
+            largest, total, hard = max(largest, own), total + own, hard | (equal + unequal == np.inf)
     return largest, total, hard
 
 
@@ -227,11 +229,14 @@ def _enter_bonds(
     stop: int,
 ) -> float:
     overlooked = 0.0
-    for e in range(start, stop):
-        costs = _costs(bonds, choices, beta, e)
-        c00, c01, c10, c11 = _rounded(costs, ceiling, unit)
-        enter(arcs, capacities, e, bonds.ends[2 * e], bonds.ends[2 * e + 1], c00, c01, c10, c11, 0)
-        overlooked += _below(costs[0], unit) + _below(costs[1], unit) + _below(costs[2], unit) + _below(costs[3], unit)
+    for g in range(len(bonds.forms)):
+        form, low, high = group(bonds, g, start, stop)
+        for e in range(low, high):
+            costs = _costs(bonds, form, choices, beta, e)
+            c00, c01, c10, c11 = _rounded(costs, ceiling, unit)
+            i, j = ends_of(bonds.ends, e)
+            enter(arcs, capacities, e, i, j, c00, c01, c10, c11, 0)
+            overlooked += _below(costs[0], unit) + _below(costs[1], unit) + _below(costs[2], unit) + _below(costs[3], unit)
     return overlooked
 
 
@@ -269,10 +274,13 @@ def _price_bonds(
     stop: int,
 ) -> tuple[float, float, float]:
     total = gap = least = 0.0
-    for e in range(start, stop):
-        costs, first, second = _costs(bonds, choices, beta, e), bits[bonds.ends[2 * e]], bits[bonds.ends[2 * e + 1]]
-        cost = _corner(costs, first, second)
-        if cost > 0:
-            counted = unit * _corner(_rounded(costs, ceiling, unit), first, second)
-            total, gap, least = total + cost, gap + (cost - counted), least + counted
+    for g in range(len(bonds.forms)):
+        form, low, high = group(bonds, g, start, stop)
+        for e in range(low, high):
+            i, j = ends_of(bonds.ends, e)
+            costs, first, second = _costs(bonds, form, choices, beta, e), bits[i], bits[j]
+            cost = _corner(costs, first, second)
+            if cost > 0:
+                counted = unit * _corner(_rounded(costs, ceiling, unit), first, second)
+                total, gap, least = total + cost, gap + (cost - counted), least + counted
     return total, gap, least

@@ -12,7 +12,7 @@ from cavity._core.jit import inline, kernel
 from cavity.factors.block import Block
 from cavity.factors.distance import Distance
 from cavity.factors.potts import Potts
-from cavity.inference.cuts.flow import CHUNK, MOST_BONDS
+from cavity.inference.cuts.flow import CHUNK, MOST_BONDS, Unsigned, ends_of, place
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph, flat_scopes
 
@@ -21,16 +21,25 @@ WEIGHING_FACTOR, CUT_BLOCK = 2.5e-9, 1e-5
 
 
 class Bonds(NamedTuple):
-    """Bond e joins `ends[2e]` and `ends[2e + 1]`. With (origin, width, base, first, second) = layout[group[e]],
+    """Bond e joins `ends[2e]` and `ends[2e + 1]`. Group g has the bonds from `firsts[g]` to `firsts[g + 1]`.
 
-    ln ψ_e(x, y) = potentials[origin + width e + index[base + first x + second y]]
+    With (origin, width, base, left, right) = forms[g], they have
+
+        ln ψ_e(x, y) = potentials[origin + width e + index[base + left x + right y]]
     """
 
-    ends: Indices
-    group: Indices
-    layout: Ints
-    index: Indices
+    ends: Unsigned
+    firsts: Ints
+    forms: Ints
+    index: Unsigned
     potentials: NDArray[Any]
+
+    @property
+    def size(self) -> int:
+        return len(self.ends) // 2
+
+
+Form = tuple[int, int, int, int, int]
 
 
 class Weight(NamedTuple):
@@ -46,24 +55,21 @@ def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: 
         return None
     count = sum(map(len, graph.groups))
     tables = sum(block.log_potentials.nbytes if _tied(block) else block.table_bytes for block in graph.groups)
-    size = (each_bond + 12) * count + each_variable * graph.size + 8 * int(graph.offsets[-1]) + 3 * tables
+    size = (each_bond + 8) * count + each_variable * graph.size + 8 * int(graph.offsets[-1]) + 3 * tables
     if count > MOST_BONDS // 2 or size > budget.table_memory:
         return None
-    layout, indices, potentials = np.zeros((len(graph.groups), 5), dtype=np.int64), [], []
-    groups, first_bond, first_index, first_potential = np.zeros(count, dtype=np.int32), 0, 0, 0
+    forms, indices, potentials = np.zeros((len(graph.groups), 5), dtype=np.int64), [], []
+    firsts, first_index, first_potential = np.cumsum([0, *map(len, graph.groups)]), 0, 0
     for number, block in enumerate(graph.groups):
         rows, index, base, strides = _form(block)
         width = rows.shape[1] * (len(rows) > 1)
-        layout[number] = first_potential - width * first_bond, width, first_index + base, *strides
-        if number:
-            groups[first_bond : first_bond + len(block)] = number
+        forms[number] = first_potential - width * firsts[number], width, first_index + base, *strides
         indices.append(index)
         potentials.append(rows)
-        first_bond, first_index = first_bond + len(block), first_index + len(index)
-        first_potential += rows.size
+        first_index, first_potential = first_index + len(index), first_potential + rows.size
     budget.spend(CUT_BLOCK * len(graph.blocks))
-    ends = _joined([flat_scopes(block) for block in graph.groups], np.int32)
-    return Bonds(ends, groups, layout, _joined(indices, np.int32), _joined(potentials, np.float64))
+    ends = _joined([flat_scopes(block) for block in graph.groups], np.int32).view(np.uint32)
+    return Bonds(ends, firsts, forms, _joined(indices, np.int32).view(np.uint32), _joined(potentials, np.float64))
 
 
 def _tied(block: Block) -> bool:
@@ -90,23 +96,28 @@ def _joined(arrays: list[NDArray[Any]], kind: type) -> NDArray[Any]:
 
 
 @inline
-def corners(bonds: Bonds, e: int, x0: int, x1: int, y0: int, y1: int) -> tuple[Any, Any, Any, Any]:
+def group(bonds: Bonds, g: int, start: int, stop: int) -> tuple[Form, int, int]:
+    """A group's form, and the range of those of its bonds that are from `start` to `stop`."""
+    form = bonds.forms[g, 0], bonds.forms[g, 1], bonds.forms[g, 2], bonds.forms[g, 3], bonds.forms[g, 4]
+    return form, max(start, bonds.firsts[g]), min(stop, bonds.firsts[g + 1])
+
+
+@inline
+def corners(bonds: Bonds, form: Form, e: int, x0: int, x1: int, y0: int, y1: int) -> tuple[Any, Any, Any, Any]:
     """The potentials of a bond at (x0, y0), (x0, y1), (x1, y0) and (x1, y1)."""
-    g, values, index = bonds.group[e], bonds.potentials, bonds.index
-    row, base = bonds.layout[g, 0] + bonds.layout[g, 1] * e, bonds.layout[g, 2]
-    upper, lower = base + bonds.layout[g, 3] * x0, base + bonds.layout[g, 3] * x1
-    left, right = bonds.layout[g, 4] * y0, bonds.layout[g, 4] * y1
+    origin, width, base, left, right = form
+    row, upper, lower = origin + width * e, base + left * x0, base + left * x1
     return (
-        values[row + index[upper + left]],
-        values[row + index[upper + right]],
-        values[row + index[lower + left]],
-        values[row + index[lower + right]],
+        bonds.potentials[place(row + bonds.index[place(upper + right * y0)])],
+        bonds.potentials[place(row + bonds.index[place(upper + right * y1)])],
+        bonds.potentials[place(row + bonds.index[place(lower + right * y0)])],
+        bonds.potentials[place(row + bonds.index[place(lower + right * y1)])],
     )
 
 
 def weigh(graph: FactorGraph, conditions: Conditions, bonds: Bonds, states: Indices, budget: Budget) -> Weight:
     """As `log_weight`, but several times sooner. For the bonds of several copies of a model, it is their sum."""
-    parts = [(conditions.beta, *weigh_bonds(bonds, states, *chunk)) for chunk in ranges(len(bonds.group), CHUNK)]
+    parts = [(conditions.beta, *weigh_bonds(bonds, states, *chunk)) for chunk in ranges(bonds.size, CHUNK)]
     local = [(conditions.beta, block) for block in graph.local] + [(1.0, block) for block in conditions.likelihoods]
     for copy in states.reshape(-1, graph.size):
         for power, block in local:
@@ -114,14 +125,14 @@ def weigh(graph: FactorGraph, conditions: Conditions, bonds: Bonds, states: Indi
             potentials = frozen(np.ascontiguousarray(block.log_potentials))
             parts.append((power, *_weigh_local(variables, potentials, copy if block.arity else 0 * copy[:1])))
             budget.spend(CUT_BLOCK + WEIGHING_FACTOR * len(block))
-    budget.spend(CUT_BLOCK + WEIGHING_FACTOR * len(bonds.group))
+    budget.spend(CUT_BLOCK + WEIGHING_FACTOR * bonds.size)
     if any(total == -math.inf for _, total, _ in parts):
         return Weight(-math.inf, math.inf)
     return Weight(math.fsum(power * total for power, total, _ in parts), sum(power * size for power, _, size in parts))
 
 
 @inline
-def add(total: float, lost: float, term: float) -> tuple[float, float]:
+def _add(total: float, lost: float, term: float) -> tuple[float, float]:
     """A sum, and beside it what rounding has taken from it (Knuth's two-sum)."""
     after = total + term
     kept = after - total
@@ -131,11 +142,13 @@ def add(total: float, lost: float, term: float) -> tuple[float, float]:
 @kernel
 def weigh_bonds(bonds: Bonds, states: Indices, start: int, stop: int) -> tuple[float, float]:
     total = lost = size = 0.0
-    for e in range(start, stop):
-        x, y = states[bonds.ends[2 * e]], states[bonds.ends[2 * e + 1]]
-        term = corners(bonds, e, x, x, y, y)[0]
-        total, lost = add(total, lost, term)
-        size += abs(term)
+    for g in range(len(bonds.forms)):
+        form, low, high = group(bonds, g, start, stop)
+        for e in range(low, high):
+            i, j = ends_of(bonds.ends, e)
+            term = corners(bonds, form, e, states[i], states[i], states[j], states[j])[0]
+            total, lost = _add(total, lost, term)
+            size += abs(term)
     return total + lost if size < np.inf else -np.inf, size
 
 
@@ -145,6 +158,6 @@ def _weigh_local(variables: Indices, potentials: Floats, states: Indices) -> tup
     for a in range(len(variables)):
         row = a if len(potentials) > 1 else 0
         term = potentials[row, states[variables[a]]]
-        total, lost = add(total, lost, term)
+        total, lost = _add(total, lost, term)
         size += abs(term)
     return total + lost if size < np.inf else -np.inf, size

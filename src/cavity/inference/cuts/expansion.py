@@ -6,7 +6,7 @@ bonds that have changed, and searches only around them.
 
 import math
 from collections.abc import Generator, Iterator
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,8 @@ from cavity._core.errors import Impossible
 from cavity._core.jit import inline, kernel
 from cavity.inference.cuts import flow
 from cavity.inference.cuts.binary import PRIOR_ENTRY, whole
-from cavity.inference.cuts.bonds import WEIGHING_FACTOR, Bonds, bonds_of, corners, weigh, weigh_bonds
-from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, enter, maximum_flow, no_capacities, unit_for, withdraw
+from cavity.inference.cuts.bonds import WEIGHING_FACTOR, Bonds, Form, bonds_of, corners, group, weigh, weigh_bonds
+from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, maximum_flow, no_capacities, unit_for, withdraw
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.weights import log_prior
 
@@ -85,12 +85,12 @@ class _Expansion:
     def _bond_costs(self) -> tuple[Bonds, float]:
         """The bonds with costs for potentials, and the sum of each bond's largest finite cost."""
         bonds, total = self.bonds, 0.0
-        costs, counts = np.empty(len(bonds.potentials)), np.array([len(block) for block in self.graph.groups])
-        firsts = (bonds.layout[:, 0] + bonds.layout[:, 1] * (counts.cumsum() - counts)).tolist()
-        for start, stop, width, count in zip(firsts, [*firsts[1:], len(costs)], bonds.layout[:, 1], counts):  # noqa: B905
+        costs, (origins, widths) = np.empty(len(bonds.potentials)), bonds.forms.T[:2]
+        runs = pairwise([*(origins + widths * bonds.firsts[:-1]), len(costs)])
+        for (start, stop), width, count in zip(runs, widths, np.diff(bonds.firsts), strict=True):
             rows = bonds.potentials[start:stop].reshape(-1, width or stop - start)
-            ranges_ = _shift(rows, self.incumbent.conditions.beta, costs[start:stop].reshape(rows.shape))
-            total += ranges_ * int(count // len(rows))
+            each = _shift(rows, self.incumbent.conditions.beta, costs[start:stop].reshape(rows.shape))
+            total += each * int(count // len(rows))
         self.budget.spend(PRIOR_ENTRY * len(costs))
         return bonds._replace(potentials=frozen(costs)), total
 
@@ -100,21 +100,22 @@ class _Expansion:
         costs = costs._replace(potentials=(np.minimum(costs.potentials, ceiling) / unit).astype(np.int64))
         # Labels that are near each other often serve the same variables, so they are taken far apart.
         labels = np.argsort(np.arange(count) * _GOLDEN % 1, kind="stable").tolist()
-        size = flow.CAPACITY_BOND_BYTES * len(costs.group) + _KEPT_VARIABLE_BYTES * graph.size
-        room, kept, idle = self.budget.table_memory / 2 // (size + 1000) - 1, dict[int, _Network](), 0
+        size = flow.CAPACITY_BOND_BYTES * costs.size + _KEPT_VARIABLE_BYTES * graph.size
+        room, idle = int(min(max(self.budget.table_memory / 2 // (size + 1000), 1), count)), 0
+        entered, allowed = np.full((room, graph.size), -1, dtype=np.int32), np.empty((room, graph.size), dtype=np.bool_)
+        networks = list(map(_Network, no_capacities(self.arcs, room), entered, allowed))
         for label in cycle(labels):
             if self._adopt():
                 idle = 0
             if idle == count:
                 break
-            network = kept.get(label) or _Network(
-                no_capacities(self.arcs), np.full(graph.size, -1, dtype=np.int32), np.empty(graph.size, dtype=np.bool_)
-            )
-            if len(kept) < room:
-                kept[label] = network
+            network = networks[min(label, room - 1)]
+            # The labels that there is no room for take turns in the last network.
+            if room < count and label >= room - 1:
+                network.capacities.excess[:], network.entered[:] = 0, -1
             moved = yield from self._move(label, network, costs, ceiling, unit)
             idle = 0 if moved else idle + 1
-            weighing = WEIGHING_FACTOR * (len(costs.group) + graph.size)
+            weighing = WEIGHING_FACTOR * (costs.size + graph.size)
             if self.untold > _MOVES_PER_WEIGHING * weighing or (self.untold and idle == count):
                 self._offer()
             yield
@@ -127,10 +128,10 @@ class _Expansion:
             terms += _enter_priors(self.prior, self.graph.offsets, ceiling, unit, label, states, network, start, stop)
         if not terms:
             return False
-        for start, stop in ranges(len(costs.group), CHUNK):
+        for start, stop in ranges(costs.size, CHUNK):
             terms += _enter_bonds(costs, self.arcs, label, states, network, start, stop)
         network.entered[:] = states
-        self.budget.spend(seconds := MOVE + MOVE_BOND * len(costs.group) + MOVE_TERM * terms)
+        self.budget.spend(seconds := MOVE + MOVE_BOND * costs.size + MOVE_TERM * terms)
         yield from maximum_flow(self.arcs, network.capacities, self.trees, self.budget)
         movers = np.flatnonzero(self.trees.reached)
         states[movers] = label
@@ -155,7 +156,7 @@ class _Expansion:
 
 
 def _paid(costs: Bonds, prior: Floats, offsets: Ints, states: Indices) -> float:
-    paid = sum(weigh_bonds(costs, states, *chunk)[1] for chunk in ranges(len(costs.group), CHUNK))
+    paid = sum(weigh_bonds(costs, states, *chunk)[1] for chunk in ranges(costs.size, CHUNK))
     return paid - float(prior[offsets[:-1] + states].sum())
 
 
@@ -214,9 +215,9 @@ def _enter_priors(
 
 
 @inline
-def _move_costs(costs: Bonds, e: int, x: int, new_x: int, y: int, new_y: int) -> tuple[int, int, int, int]:
+def _move_costs(costs: Bonds, form: Form, e: int, x: int, new_x: int, y: int, new_y: int) -> tuple[int, int, int, int]:
     """Where a bond is not submodular, one end's moving alone is made dearer. So no move is worse than it seems."""
-    c00, c01, c10, c11 = corners(costs, e, x, new_x, y, new_y)
+    c00, c01, c10, c11 = corners(costs, form, e, x, new_x, y, new_y)
     lack = max(c00 + c11 - c01 - c10, 0)
     first = lack if c10 > c01 or (c10 == c01 and (e + new_x) & 1 == 1) else 0
     return c00, c01 + lack - first, c10 + first, c11
@@ -225,15 +226,17 @@ def _move_costs(costs: Bonds, e: int, x: int, new_x: int, y: int, new_y: int) ->
 @kernel
 def _enter_bonds(costs: Bonds, arcs: Arcs, label: int, states: Indices, network: _Network, start: int, stop: int) -> int:
     entered, allowed, count = network.entered, network.allowed, 0
-    for e in range(start, stop):
-        i, j = costs.ends[2 * e], costs.ends[2 * e + 1]
-        x, y, sent = entered[i], entered[j], 0
-        if x == states[i] and y == states[j]:
-            continue
-        if x >= 0:
-            c00, c01, c10, _ = _move_costs(costs, e, x, label if allowed[i] else x, y, label if allowed[j] else y)
-            sent = withdraw(arcs, network.capacities, e, i, j, c00, c01, c10)
-        x, y, count = states[i], states[j], count + 1
-        c00, c01, c10, c11 = _move_costs(costs, e, x, label if allowed[i] else x, y, label if allowed[j] else y)
-        enter(arcs, network.capacities, e, i, j, c00, c01, c10, c11, sent)
+    for g in range(len(costs.forms)):
+        form, low, high = group(costs, g, start, stop)
+        for e in range(low, high):
+            i, j = ends_of(costs.ends, e)
+            x, y, sent = entered[i], entered[j], 0
+            if x == states[i] and y == states[j]:
+                continue
+            if x >= 0:
+                c00, c01, c10, _ = _move_costs(costs, form, e, x, label if allowed[i] else x, y, label if allowed[j] else y)
+                sent = withdraw(arcs, network.capacities, e, i, j, c00, c01, c10)
+            x, y, count = states[i], states[j], count + 1
+            c00, c01, c10, c11 = _move_costs(costs, form, e, x, label if allowed[i] else x, y, label if allowed[j] else y)
+            enter(arcs, network.capacities, e, i, j, c00, c01, c10, c11, sent)
     return count

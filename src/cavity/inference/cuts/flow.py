@@ -12,8 +12,8 @@ reaches are the ones of a minimum, and the fewest that any minimum has.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.jit import as_index, inline, kernel
 
 Unsigned = NDArray[np.uint32]
+# An index that cannot be negative spares a kernel the test for counting from the end, which is half the cost of a load.
+place = cast(Callable[[Any], int], np.uint64)
 
 # Seconds for linking a bond, for a node at the start of a flow, and for a step along an arc.
 LINKING_BOND, FLOW_NODE, FLOW_STEP = 6e-9, 3e-9, 4e-9
@@ -84,7 +86,7 @@ def maximum_flow(arcs: Arcs, capacities: Capacities, trees: Trees, budget: Budge
         yield
 
 
-def network(ends: Indices, degrees: Indices, budget: Budget) -> tuple[Arcs, Trees]:
+def network(ends: Unsigned, degrees: Indices, budget: Budget) -> tuple[Arcs, Trees]:
     """The arcs of bonds whose two ends stand side by side in `ends`, and room for a search."""
     size, count = len(degrees), len(ends) // 2
     first = np.zeros(size + 2, dtype=np.uint32)
@@ -101,8 +103,10 @@ def network(ends: Indices, degrees: Indices, budget: Budget) -> tuple[Arcs, Tree
     return arcs, Trees(parent_arc, parent, depth, checked, active, is_active, orphans, cursor)
 
 
-def no_capacities(arcs: Arcs) -> Capacities:
-    return Capacities(np.zeros(len(arcs.first) - 2, dtype=np.int64), np.zeros(len(arcs.head), dtype=np.int64))
+def no_capacities(arcs: Arcs, count: int) -> list[Capacities]:
+    """So many networks of zeros. They share one array, since a large one gets its memory in larger pages."""
+    size = len(arcs.first) - 2
+    return [Capacities(row[:size], row[size:]) for row in np.zeros((count, size + len(arcs.head)), dtype=np.int64)]
 
 
 def unit_for(ceiling: float, degrees: Indices) -> float:
@@ -112,11 +116,16 @@ def unit_for(ceiling: float, degrees: Indices) -> float:
 
 
 @inline
+def ends_of(ends: Unsigned, e: int) -> tuple[int, int]:
+    return ends[place(2 * e)], ends[place(2 * e + 1)]
+
+
+@inline
 def enter(
     arcs: Arcs, capacities: Capacities, e: int, i: int, j: int, c00: int, c01: int, c10: int, c11: int, flow: int
 ) -> None:
     """Add the costs c(y_i, y_j) of bond e, where c01 + c10 ≥ c00 + c11, with as much of a flow from i as fits."""
-    total, a = c01 + c10 - c00 - c11, arcs.of_bond[e]
+    total, a = c01 + c10 - c00 - c11, arcs.of_bond[place(e)]
     forward = min(max(c10 - c00 - ((c11 - c00) >> 1) - flow, 0), total)
     capacities.residual[a], capacities.residual[arcs.reverse[a]] = forward, total - forward
     capacities.excess[i] -= c10 - c00 - forward
@@ -126,7 +135,7 @@ def enter(
 @inline
 def withdraw(arcs: Arcs, capacities: Capacities, e: int, i: int, j: int, c00: int, c01: int, c10: int) -> int:
     """Take the costs that were entered out of the excesses again, and return the bond's flow from i."""
-    a = arcs.of_bond[e]
+    a = arcs.of_bond[place(e)]
     forward, backward = capacities.residual[a], capacities.residual[arcs.reverse[a]]
     first, second = c10 - c00 - forward, c01 - c00 - backward
     capacities.excess[i] += first
@@ -135,25 +144,25 @@ def withdraw(arcs: Arcs, capacities: Capacities, e: int, i: int, j: int, c00: in
 
 
 @kernel
-def _link(ends: Indices, arcs: Arcs, start: int, stop: int) -> None:
+def _link(ends: Unsigned, arcs: Arcs, start: int, stop: int) -> None:
     for e in range(start, stop):
-        i, j = ends[2 * e], ends[2 * e + 1]
+        i, j = ends_of(ends, e)
         a, b = arcs.first[i + 1], arcs.first[j + 1]
         arcs.first[i + 1], arcs.first[j + 1] = a + 1, b + 1
-        arcs.head[a], arcs.head[b], arcs.reverse[a], arcs.reverse[b], arcs.of_bond[e] = j, i, b, a, a
+        arcs.head[a], arcs.head[b], arcs.reverse[a], arcs.reverse[b], arcs.of_bond[place(e)] = j, i, b, a, a
 
 
 @inline
 def _send(arcs: Arcs, residual: Ints, a: int, amount: int) -> None:
-    residual[a] -= amount
-    residual[arcs.reverse[a]] += amount
+    residual[place(a)] -= amount
+    residual[arcs.reverse[place(a)]] += amount
 
 
 @inline
 def _activate(trees: Trees, i: int) -> None:
     if not trees.is_active[i]:
         back = trees.cursor[1]
-        trees.is_active[i], trees.active[back] = True, i
+        trees.is_active[i], trees.active[place(back)] = True, i
         trees.cursor[1] = back + 1 if back + 1 < len(trees.active) else 0
 
 
@@ -183,7 +192,7 @@ def _grow(arcs: Arcs, capacities: Capacities, trees: Trees, most_steps: int) -> 
     """Grow the trees, and augment wherever one meets a deficit. Return the steps taken."""
     parent_arc, depth, checked, cursor, steps = trees.parent_arc, trees.depth, trees.checked, trees.cursor, 0
     while cursor[0] != cursor[1] and steps < most_steps:
-        i = as_index(trees.active[cursor[0]])
+        i = as_index(trees.active[place(cursor[0])])
         cursor[0] = cursor[0] + 1 if cursor[0] + 1 < len(trees.active) else 0
         trees.is_active[i] = False
         a, stop = as_index(arcs.first[i]), as_index(arcs.first[i + 1])
@@ -213,7 +222,7 @@ def _augment(arcs: Arcs, capacities: Capacities, trees: Trees, i: int, a: int, j
     excess, residual, parent_arc, orphans = capacities.excess, capacities.residual, trees.parent_arc, trees.orphans
     amount, root, steps, back = min(residual[a], -excess[j]), i, 1, 0
     while parent_arc[root] >= 0:
-        amount, root = min(amount, residual[parent_arc[root]]), as_index(trees.parent[root])
+        amount, root = min(amount, residual[place(parent_arc[root])]), as_index(trees.parent[root])
         steps += 1
     amount = min(amount, excess[root])
     _send(arcs, residual, a, amount)
@@ -221,7 +230,7 @@ def _augment(arcs: Arcs, capacities: Capacities, trees: Trees, i: int, a: int, j
     excess[root] -= amount
     while i != root:
         _send(arcs, residual, as_index(parent_arc[i]), amount)
-        if not residual[parent_arc[i]]:
+        if not residual[place(parent_arc[i])]:
             parent_arc[i], orphans[back] = _ORPHAN, i
             back += 1
         i = as_index(trees.parent[i])

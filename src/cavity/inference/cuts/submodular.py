@@ -20,6 +20,7 @@ from cavity.inference.cuts.binary import (
     choices_of,
 )
 from cavity.inference.cuts.bonds import bonds_of, weigh
+from cavity.inference.cuts.flow import Unsigned
 from cavity.inference.incumbent import Incumbent
 
 METHOD = "minimum cut"
@@ -97,7 +98,7 @@ def _root(parents: Indices, flips: Bools, i: int) -> tuple[int, bool]:
 
 
 @kernel
-def _join(ends: Indices, signs: NDArray[np.int8], parents: Indices, flips: Bools, start: int, stop: int) -> bool:
+def _join(ends: Unsigned, signs: NDArray[np.int8], parents: Indices, flips: Bools, start: int, stop: int) -> bool:
     for e in range(start, stop):
         if signs[e]:
             i, first = _root(parents, flips, as_index(ends[2 * e]))

@@ -18,8 +18,8 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.errors import Impossible
 from cavity._core.jit import as_index, inline, kernel
 from cavity.inference.cuts import flow
-from cavity.inference.cuts.bonds import Bonds, Form, corners, group
-from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, place, maximum_flow, network, no_capacities, unit_for
+from cavity.inference.cuts.bonds import Bonds, Form, Weight, corners, group, local_terms
+from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, maximum_flow, networks, place, unit_for
 from cavity.inference.weights import log_prior
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
@@ -31,8 +31,9 @@ VARIABLE_BYTES = flow.NODE_BYTES + flow.CAPACITY_NODE_BYTES + 48
 
 # Diagonals whose sums agree to this share differ only by rounding, and such a bond couples nothing.
 UNCOUPLED = 2.0**-46
-# The most that floating-point arithmetic changes a log weight, as a share of the numbers in it.
-ROUNDING = 2.0**-44
+# The most that floating-point arithmetic changes a log weight, as a share of the numbers in it, and the same for
+# a gap, which is a plain sum of up to 2³¹ terms.
+ROUNDING, _GAP_ROUNDING = 2.0**-44, 2.0**-21
 # Costs that are too small to be counted may be overlooked if they come to no more than this.
 NEGLIGIBLE = 1e-9
 
@@ -76,8 +77,7 @@ class Cut:
 class BinaryModel:
     """Submodular bonds. `prior[offsets[i] + x]` is the log weight of state x of variable i, with a peak of 0.
 
-    No finite cost is above `largest`, and no state of positive weight costs more than `total`. `peaks` is at least the
-    sum of the one-variable terms' peaks, by which the prior was shifted.
+    No finite cost is above `largest`, and no state of positive weight costs more than `total`.
     """
 
     bonds: Bonds
@@ -97,9 +97,11 @@ class BinaryModel:
         budget.spend(PRIOR_ENTRY * len(prior.logs))
         sizes = max(couplings.largest, -float(prior.smallest[0])), couplings.total + prior.total_range
         terms = couplings.bonds, couplings.choices, graph.degrees, conditions.beta, prior.logs, graph.offsets
-        local = [(conditions.beta, block) for block in graph.local] + [(1.0, block) for block in conditions.likelihoods]
-        peaks = sum(power * len(block) * max(block.largest_potential, 0.0) for power, block in local)
-        return BinaryModel(*terms, *sizes, couplings.hard, peaks)
+        return BinaryModel(*terms, *sizes, couplings.hard, local_peaks(graph, conditions))
+
+    def rounding(self, cut: Cut, weight: Weight) -> float:
+        """What arithmetic can have changed in the log weight of a cut, and in any bound that follows from it."""
+        return ROUNDING * (weight.magnitude + cut.cost + self.peaks) + _GAP_ROUNDING * cut.gap
 
     @property
     def ceiling(self) -> float:
@@ -109,8 +111,8 @@ class BinaryModel:
     def cut(self, ceiling: float, budget: Budget) -> Generator[None, None, Cut]:
         """The minimum of the rounded model. It raises `Impossible` if that shows all states to break a constraint."""
         size, count, unit = len(self.degrees), self.bonds.size, unit_for(ceiling, self.degrees)
-        arcs, trees = network(self.bonds.ends, self.degrees, budget)
-        capacities, scale = no_capacities(arcs, 1)[0], (self.beta, ceiling, unit)
+        arcs, trees, (capacities,) = networks(self.bonds.ends, self.degrees, 1, budget)
+        scale = self.beta, ceiling, unit
         overlooked = sum(
             _enter_priors(self.prior, self.offsets, self.choices, ceiling, unit, capacities.excess, *chunk)
             for chunk in ranges(size, CHUNK)
@@ -151,6 +153,11 @@ def choices_of(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Ch
     return Choices(*((places[at] - firsts).astype(np.int32) for at in (lasts + 1 - counts, lasts)))
 
 
+def local_peaks(graph: FactorGraph, conditions: Conditions) -> float:
+    """The sum of the sizes of the one-variable terms' peaks. The prior was shifted by those, and so has their rounding."""
+    return sum(power * _peaks(logs, len(block)) for power, block, logs in local_terms(graph, conditions))
+
+
 @inline
 def _costs(bonds: Bonds, form: Form, choices: Choices, beta: float, e: int) -> tuple[float, float, float, float]:
     i, j = ends_of(bonds.ends, e)
@@ -186,6 +193,17 @@ def _corner(costs: tuple[float, float, float, float], first: bool, second: bool)
 @inline
 def _below(cost: float, limit: float) -> float:
     return cost if cost < limit else 0.0
+
+
+@kernel
+def _peaks(potentials: Floats, count: int) -> float:
+    total = 0.0
+    for row in range(len(potentials)):
+        top = -np.inf
+        for x in range(potentials.shape[1]):
+            top = max(top, potentials[row, x])
+        total += _below(abs(top), np.inf)
+    return total if len(potentials) > 1 else total * count
 
 
 @kernel
@@ -236,7 +254,9 @@ def _enter_bonds(
             c00, c01, c10, c11 = _rounded(costs, ceiling, unit)
             i, j = ends_of(bonds.ends, e)
             enter(arcs, capacities, e, i, j, c00, c01, c10, c11, 0)
-            overlooked += _below(costs[0], unit) + _below(costs[1], unit) + _below(costs[2], unit) + _below(costs[3], unit)
+            overlooked += (
+                _below(costs[0], unit) + _below(costs[1], unit) + _below(costs[2], unit) + _below(costs[3], unit)
+            )
     return overlooked
 
 

@@ -1,6 +1,7 @@
 """The factors on pairs, of any kinds, in flat arrays; and the weight of a state."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,17 +119,22 @@ def corners(bonds: Bonds, form: Form, e: int, x0: int, x1: int, y0: int, y1: int
 def weigh(graph: FactorGraph, conditions: Conditions, bonds: Bonds, states: Indices, budget: Budget) -> Weight:
     """As `log_weight`, but several times sooner. For the bonds of several copies of a model, it is their sum."""
     parts = [(conditions.beta, *weigh_bonds(bonds, states, *chunk)) for chunk in ranges(bonds.size, CHUNK)]
-    local = [(conditions.beta, block) for block in graph.local] + [(1.0, block) for block in conditions.likelihoods]
-    for copy in states.reshape(-1, graph.size):
-        for power, block in local:
-            variables = flat_scopes(block) if block.arity else frozen(np.zeros(len(block), dtype=np.int32))
-            potentials = frozen(np.ascontiguousarray(block.log_potentials))
-            parts.append((power, *_weigh_local(variables, potentials, copy if block.arity else 0 * copy[:1])))
+    for power, block, logs in local_terms(graph, conditions):
+        variables = flat_scopes(block) if block.arity else frozen(np.zeros(len(block), dtype=np.int32))
+        for copy in states.reshape(-1, graph.size):
+            parts.append((power, *_weigh_local(variables, logs, copy if block.arity else 0 * copy[:1])))
             budget.spend(CUT_BLOCK + WEIGHING_FACTOR * len(block))
     budget.spend(CUT_BLOCK + WEIGHING_FACTOR * bonds.size)
     if any(total == -math.inf for _, total, _ in parts):
         return Weight(-math.inf, math.inf)
     return Weight(math.fsum(power * total for power, total, _ in parts), sum(power * size for power, _, size in parts))
+
+
+def local_terms(graph: FactorGraph, conditions: Conditions) -> Iterator[tuple[float, Block, Floats]]:
+    """The blocks on one variable or none, each with the power that it is raised to and its log potentials."""
+    for power, blocks in (conditions.beta, graph.local), (1.0, conditions.likelihoods):
+        for block in blocks:
+            yield power, block, frozen(np.ascontiguousarray(block.log_potentials))
 
 
 @inline

@@ -18,7 +18,7 @@ from cavity._core.jit import inline, kernel
 from cavity.inference.cuts import flow
 from cavity.inference.cuts.binary import PRIOR_ENTRY, whole
 from cavity.inference.cuts.bonds import WEIGHING_FACTOR, Bonds, Form, bonds_of, corners, group, weigh, weigh_bonds
-from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, maximum_flow, no_capacities, unit_for, withdraw
+from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, maximum_flow, unit_for, withdraw
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.weights import log_prior
 
@@ -70,7 +70,6 @@ class _Expansion:
         budget.spend(PRIOR_ENTRY * len(self.prior))
         self._offer()
         yield
-        self.arcs, self.trees = flow.network(self.bonds.ends, graph.degrees, budget)
         costs, total = self._bond_costs()
         ceiling = math.inf
         while True:
@@ -103,7 +102,8 @@ class _Expansion:
         size = flow.CAPACITY_BOND_BYTES * costs.size + _KEPT_VARIABLE_BYTES * graph.size
         room, idle = int(min(max(self.budget.table_memory / 2 // (size + 1000), 1), count)), 0
         entered, allowed = np.full((room, graph.size), -1, dtype=np.int32), np.empty((room, graph.size), dtype=np.bool_)
-        networks = list(map(_Network, no_capacities(self.arcs, room), entered, allowed))
+        self.arcs, self.trees, capacities = flow.networks(costs.ends, graph.degrees, room, self.budget)
+        networks = list(map(_Network, capacities, entered, allowed))
         for label in cycle(labels):
             if self._adopt():
                 idle = 0
@@ -224,7 +224,9 @@ def _move_costs(costs: Bonds, form: Form, e: int, x: int, new_x: int, y: int, ne
 
 
 @kernel
-def _enter_bonds(costs: Bonds, arcs: Arcs, label: int, states: Indices, network: _Network, start: int, stop: int) -> int:
+def _enter_bonds(
+    costs: Bonds, arcs: Arcs, label: int, states: Indices, network: _Network, start: int, stop: int
+) -> int:
     entered, allowed, count = network.entered, network.allowed, 0
     for g in range(len(costs.forms)):
         form, low, high = group(costs, g, start, stop)
@@ -234,9 +236,13 @@ def _enter_bonds(costs: Bonds, arcs: Arcs, label: int, states: Indices, network:
             if x == states[i] and y == states[j]:
                 continue
             if x >= 0:
-                c00, c01, c10, _ = _move_costs(costs, form, e, x, label if allowed[i] else x, y, label if allowed[j] else y)
+                c00, c01, c10, _ = _move_costs(
+                    costs, form, e, x, label if allowed[i] else x, y, label if allowed[j] else y
+                )
                 sent = withdraw(arcs, network.capacities, e, i, j, c00, c01, c10)
             x, y, count = states[i], states[j], count + 1
-            c00, c01, c10, c11 = _move_costs(costs, form, e, x, label if allowed[i] else x, y, label if allowed[j] else y)
+            c00, c01, c10, c11 = _move_costs(
+                costs, form, e, x, label if allowed[i] else x, y, label if allowed[j] else y
+            )
             enter(arcs, network.capacities, e, i, j, c00, c01, c10, c11, sent)
     return count

@@ -13,6 +13,7 @@ reaches are the ones of a minimum, and the fewest that any minimum has.
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -86,27 +87,29 @@ def maximum_flow(arcs: Arcs, capacities: Capacities, trees: Trees, budget: Budge
         yield
 
 
-def network(ends: Unsigned, degrees: Indices, budget: Budget) -> tuple[Arcs, Trees]:
-    """The arcs of bonds whose two ends stand side by side in `ends`, and room for a search."""
-    size, count = len(degrees), len(ends) // 2
-    first = np.zeros(size + 2, dtype=np.uint32)
+def networks(ends: Unsigned, degrees: Indices, copies: int, budget: Budget) -> tuple[Arcs, Trees, list[Capacities]]:
+    """The arcs of bonds whose two ends stand side by side in `ends`, room for a search, and copies with no capacity."""
+    n, m = len(degrees), len(ends) // 2
+    arrays = _zeros(
+        *((np.uint32, length) for length in (n + 2, 2 * m, 2 * m, m)),
+        *((kind, n) for kind in (np.int32, np.uint32, np.int32, np.int64)),
+        *((np.uint32, n + 1), (np.bool_, n), (np.uint32, n), (np.int64, 3)),
+        (np.int64, copies * (n + 2 * m)),
+    )
+    arcs, trees = Arcs(*arrays[:4]), Trees(*arrays[4:-1])
     # Each entry counts up from the node's first arc as its arcs are placed, and so ends as the next node's first.
-    np.cumsum(degrees.view(np.uint32), out=first[2:])
-    arcs = Arcs(first, *(np.empty(length, dtype=np.uint32) for length in (2 * count, 2 * count, count)))
-    for start, stop in ranges(count, CHUNK):
+    np.cumsum(degrees.view(np.uint32), out=arcs.first[2:], dtype=np.uint32)
+    for start, stop in ranges(m, CHUNK):
         _link(ends, arcs, start, stop)
-    budget.spend(LINKING_BOND * count)
-    kinds = np.int32, np.uint32, np.int32, np.int64
-    parent_arc, parent, depth, checked = (np.empty(size, dtype=kind) for kind in kinds)
-    active, orphans = np.empty((2, size + 1), dtype=np.uint32)
-    is_active, cursor = np.zeros(size, dtype=np.bool_), np.zeros(3, dtype=np.int64)
-    return arcs, Trees(parent_arc, parent, depth, checked, active, is_active, orphans, cursor)
+    budget.spend(LINKING_BOND * m)
+    return arcs, trees, [Capacities(row[:n], row[n:]) for row in arrays[-1].reshape(copies, -1)]
 
 
-def no_capacities(arcs: Arcs, count: int) -> list[Capacities]:
-    """So many networks of zeros. They share one array, since a large one gets its memory in larger pages."""
-    size = len(arcs.first) - 2
-    return [Capacities(row[:size], row[size:]) for row in np.zeros((count, size + len(arcs.head)), dtype=np.int64)]
+def _zeros(*shapes: tuple[type, int]) -> list[NDArray[Any]]:
+    """Arrays in one allocation, which gets large pages. Faults on small ones would take as long as an easy flow."""
+    starts = list(accumulate((-(-np.dtype(kind).itemsize * length // 8) for kind, length in shapes), initial=0))
+    words = np.zeros(starts[-1], dtype=np.int64)
+    return [words[start:].view(kind)[:length] for start, (kind, length) in zip(starts, shapes, strict=False)]
 
 
 def unit_for(ceiling: float, degrees: Indices) -> float:

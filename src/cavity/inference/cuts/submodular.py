@@ -12,7 +12,6 @@ from cavity._core.jit import as_index, inline, kernel
 from cavity.inference.cuts.binary import (
     BOND_BYTES,
     NEGLIGIBLE,
-    ROUNDING,
     VARIABLE_BYTES,
     BinaryModel,
     Choices,
@@ -29,8 +28,8 @@ FLIPPING_BOND = 8e-9
 
 # A glass is refused after the first batch of this many bonds that closes a frustrated loop.
 _BATCH = 1 << 15
-# A state that is proved to rounding is still sought again, if the unit of cost can be made this much finer.
-_MUCH_FINER = 2.0**10
+# With a gap below this share of its cost, a cut is made again only if the unit of cost can be so much finer.
+_SMALL_GAP, _MUCH_FINER = 3e-11, 2.0**10
 
 
 def minimum_cut(incumbent: Incumbent, budget: Budget) -> Iterator[None] | None:
@@ -71,19 +70,18 @@ def _solve(incumbent: Incumbent, couplings: Couplings, budget: Budget) -> Iterat
     ceiling = model.ceiling
     while True:
         cut = yield from model.cut(ceiling, budget)
-        weight = weigh(graph, conditions, model.bonds, cut.states, budget)
-        incumbent.offer(cut.states, METHOD, weight.log)
         # No term of the best state costs more than all of this one, so a ceiling above that changes no answer.
         lower = 4 * cut.cost
-        if not (cut.gap and lower < ceiling / _MUCH_FINER):
+        if not (cut.gap and lower < ceiling / (2 if cut.gap > _SMALL_GAP * cut.cost else _MUCH_FINER)):
             break
         ceiling = lower
+    # Only the last cut is offered, since an earlier one could tie with it in floating point.
+    weight = weigh(graph, conditions, model.bonds, cut.states, budget)
+    incumbent.offer(cut.states, METHOD, weight.log)
     if weight.log > -math.inf:
-        doubt = cut.gap * (1 + 1e-6) + ROUNDING * (weight.magnitude + cut.cost + model.peaks)
+        doubt = cut.gap + model.rounding(cut, weight)
         # Beside a huge cost that must be paid, ordinary ones can be lost within the tolerance of a proof.
         incumbent.bound(weight.log + doubt, METHOD, doubt if min(cut.gap, cut.overlooked) <= NEGLIGIBLE else 0.0)
-        if incumbent.proved:
-            incumbent.prove(METHOD)
 
 
 @inline

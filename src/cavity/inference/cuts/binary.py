@@ -1,8 +1,8 @@
 """Variables with a choice of two states, as a network, and the best state that one minimum cut of it gives.
 
 Each term's costs are its peak minus its log weights. They are cut off at a ceiling and rounded down to whole units.
-That model is nowhere dearer than the true one, and the flow finds its minimum exactly. So no state beats the one found by
-more than the *gap*: what the ceiling and the rounding took from the costs that this state pays.
+That model is nowhere dearer than the true one, and the flow finds its minimum exactly. So no state beats the one
+found by more than the *gap*: what the ceiling and the rounding took from the costs that this state pays.
 """
 
 import math
@@ -154,7 +154,7 @@ def choices_of(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Ch
 
 
 def local_peaks(graph: FactorGraph, conditions: Conditions) -> float:
-    """The sum of the sizes of the one-variable terms' peaks. The prior was shifted by those, and so has their rounding."""
+    """The total size of the one-variable terms' peaks, which shift the prior and leave their rounding in it."""
     return sum(power * _peaks(logs, len(block)) for power, block, logs in local_terms(graph, conditions))
 
 

@@ -12,6 +12,7 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.jit import inline, kernel
 from cavity.factors.block import Block
 from cavity.factors.distance import Distance
+from cavity.factors.ising import Ising
 from cavity.factors.potts import Potts
 from cavity.inference.cuts.flow import CHUNK, MOST_BONDS, Unsigned, ends_of, place
 from cavity.models.conditions import Conditions
@@ -20,19 +21,22 @@ from cavity.structure.graph import FactorGraph, flat_scopes
 # Seconds for a factor in weighing a state, and for a block in any pass.
 WEIGHING_FACTOR, CUT_BLOCK = 2.5e-9, 1e-5
 
+# The kinds whose potential follows from the difference of the two states. Any other is read as tables.
+_BY_DIFFERENCE = Ising, Potts, Distance
+
 
 class Bonds(NamedTuple):
     """Bond e joins `ends[2e]` and `ends[2e + 1]`. Group g has the bonds from `firsts[g]` to `firsts[g + 1]`.
 
     With (origin, width, base, left, right) = forms[g], they have
 
-        ln ψ_e(x, y) = potentials[origin + width e + index[base + left x + right y]]
+        ln ψ_e(x, y) = potentials[origin + width e + lookup[base + left x + right y]]
     """
 
     ends: Unsigned
     firsts: Ints
     forms: Ints
-    index: Unsigned
+    lookup: Unsigned
     potentials: NDArray[Any]
 
     @property
@@ -55,7 +59,7 @@ def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: 
     if any(block.arity != 2 or block.sums_only for block in graph.groups):
         return None
     count = sum(map(len, graph.groups))
-    tables = sum(block.log_potentials.nbytes if _tied(block) else block.table_bytes for block in graph.groups)
+    tables = sum(b.log_potentials.nbytes + b.table_bytes * (type(b) not in _BY_DIFFERENCE) for b in graph.groups)
     size = (each_bond + 8) * count + each_variable * graph.size + 8 * int(graph.offsets[-1]) + 3 * tables
     if count > MOST_BONDS // 2 or size > budget.table_memory:
         return None
@@ -73,22 +77,14 @@ def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: 
     return Bonds(ends, firsts, forms, _joined(indices, np.int32).view(np.uint32), _joined(potentials, np.float64))
 
 
-def _tied(block: Block) -> bool:
-    """Whether all factors of a block pick their potentials by the same rule."""
-    return block.parameters == ("log_potentials",) or type(block) is Distance
-
-
 def _form(block: Block) -> tuple[Floats, NDArray[Any], int, tuple[int, int]]:
-    """Rows of potentials, and the index, base and strides that pick one."""
-    if type(block) in (Potts, Distance):
+    """Rows of potentials, and the lookup, base and strides that pick one."""
+    if type(block) in _BY_DIFFERENCE:
         q = block.shape[0]
         differences = np.stack([np.arange(1 - q, q), np.zeros(2 * q - 1, dtype=np.int64)], axis=1)
         return block.log_potentials, block.potential_index(differences), q - 1, (1, -1)
-    size, strides = math.prod(block.shape), (block.shape[1], 1)
-    if block.dense or not _tied(block):
-        return block.log_tables().reshape(-1, size), np.arange(size), 0, strides
-    states = np.indices(block.shape, dtype=np.int32).reshape(2, 1, size).T
-    return block.log_potentials, block.checked_index(states)[:, 0], 0, strides
+    size = math.prod(block.shape)
+    return block.log_tables().reshape(-1, size), np.arange(size), 0, (block.shape[1], 1)
 
 
 def _joined(arrays: list[NDArray[Any]], kind: type) -> NDArray[Any]:
@@ -109,10 +105,10 @@ def corners(bonds: Bonds, form: Form, e: int, x0: int, x1: int, y0: int, y1: int
     origin, width, base, left, right = form
     row, upper, lower = origin + width * e, base + left * x0, base + left * x1
     return (
-        bonds.potentials[place(row + bonds.index[place(upper + right * y0)])],
-        bonds.potentials[place(row + bonds.index[place(upper + right * y1)])],
-        bonds.potentials[place(row + bonds.index[place(lower + right * y0)])],
-        bonds.potentials[place(row + bonds.index[place(lower + right * y1)])],
+        bonds.potentials[place(row + bonds.lookup[place(upper + right * y0)])],
+        bonds.potentials[place(row + bonds.lookup[place(upper + right * y1)])],
+        bonds.potentials[place(row + bonds.lookup[place(lower + right * y0)])],
+        bonds.potentials[place(row + bonds.lookup[place(lower + right * y1)])],
     )
 
 

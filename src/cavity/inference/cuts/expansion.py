@@ -149,9 +149,9 @@ class _Expansion:
         """Go on from a better state that another method has found. Return whether there is one."""
         if self.incumbent.states is not self.seen and self.untold:
             self._offer()
-        if self.incumbent.states is self.seen:
+        if (best := self.incumbent.states) is None or best is self.seen:
             return False
-        self.seen = self.states[:] = self.incumbent.states
+        self.seen = self.states[:] = best
         return True
 
 

@@ -1,7 +1,7 @@
 """Labels in a line with bonds w |x_i - x_j|, solved exactly as bits (Ishikawa, IEEE PAMI 25, 2003).
 
-Variable i becomes the bits [x_i ≥ 1], [x_i ≥ 2], and so on. A bond is then one Potts bond in each layer of bits. A chain
-of tables keeps a variable's bits in order, and gives the weight of the state at which they turn from 1 to 0.
+Variable i becomes the bits [x_i ≥ 1], [x_i ≥ 2], and so on. A bond is then one Potts bond in each layer of bits. A
+chain of tables keeps a variable's bits in order, and gives the weight of the state at which they turn from 1 to 0.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,8 @@
 
 Each variable gets a twin that stands for its negation. A submodular bond joins the two variables and the two twins, and
 any other joins each variable to the other's twin. The doubled model is submodular, so half its minimum is a bound. A
-variable that disagrees with its twin there is *persistent*: giving all such variables those values makes no state worse.
+variable that disagrees with its twin there is *persistent*: giving all such variables those values makes no state
+worse.
 """
 
 from collections.abc import Generator
@@ -82,7 +83,7 @@ def _doubled(model: BinaryModel, signs: NDArray[np.int8]) -> BinaryModel:
     firsts = np.concatenate([bonds.firsts, bonds.size + bonds.firsts[1:]])
     return replace(
         model,
-        bonds=Bonds(frozen(ends.reshape(-1)), firsts, forms.reshape(-1, 5), bonds.index, bonds.potentials),
+        bonds=Bonds(frozen(ends.reshape(-1)), firsts, forms.reshape(-1, 5), bonds.lookup, bonds.potentials),
         choices=Choices(np.concatenate([zero, one]), np.concatenate([one, zero])),
         degrees=np.tile(model.degrees, 2),
         offsets=np.tile(model.offsets[:-1], 2),

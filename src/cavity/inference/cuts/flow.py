@@ -93,7 +93,7 @@ def networks(ends: Unsigned, degrees: Indices, copies: int, budget: Budget) -> t
     arrays = _zeros(
         *((np.uint32, length) for length in (n + 2, 2 * m, 2 * m, m)),
         *((kind, n) for kind in (np.int32, np.uint32, np.int32, np.int64)),
-        *((np.uint32, n + 1), (np.bool_, n), (np.uint32, n), (np.int64, 3)),
+        *((np.uint32, n + 1), (np.bool_, n), (np.uint32, n + 1), (np.int64, 3)),
         (np.int64, copies * (n + 2 * m)),
     )
     arcs, trees = Arcs(*arrays[:4]), Trees(*arrays[4:-1])
@@ -162,11 +162,16 @@ def _send(arcs: Arcs, residual: Ints, a: int, amount: int) -> None:
 
 
 @inline
+def _next(ring: Unsigned, at: int) -> int:
+    return at + 1 if at + 1 < len(ring) else 0
+
+
+@inline
 def _activate(trees: Trees, i: int) -> None:
     if not trees.is_active[i]:
         back = trees.cursor[1]
         trees.is_active[i], trees.active[place(back)] = True, i
-        trees.cursor[1] = back + 1 if back + 1 < len(trees.active) else 0
+        trees.cursor[1] = _next(trees.active, back)
 
 
 @kernel
@@ -196,7 +201,7 @@ def _grow(arcs: Arcs, capacities: Capacities, trees: Trees, most_steps: int) -> 
     parent_arc, depth, checked, cursor, steps = trees.parent_arc, trees.depth, trees.checked, trees.cursor, 0
     while cursor[0] != cursor[1] and steps < most_steps:
         i = as_index(trees.active[place(cursor[0])])
-        cursor[0] = cursor[0] + 1 if cursor[0] + 1 < len(trees.active) else 0
+        cursor[0] = _next(trees.active, cursor[0])
         trees.is_active[i] = False
         a, stop = as_index(arcs.first[i]), as_index(arcs.first[i + 1])
         while a < stop and parent_arc[i] != _FREE:
@@ -241,17 +246,19 @@ def _augment(arcs: Arcs, capacities: Capacities, trees: Trees, i: int, a: int, j
         parent_arc[root], orphans[back] = _ORPHAN, root
         back += 1
     trees.cursor[2] += 1
-    # Those nearest the root come first, each with all the orphans that it leaves.
-    while back:
-        back -= 1
-        i = as_index(orphans[back])
+    # Orphans wait in a ring, and those nearest the root come first.
+    for n in range(back // 2):
+        orphans[n], orphans[back - 1 - n] = orphans[back - 1 - n], orphans[n]
+    front = 0
+    while front != back:
+        i, front = as_index(orphans[front]), _next(orphans, front)
         steps += _adopt(arcs, residual, trees, i)
         if parent_arc[i] == _FREE:
             for b in range(as_index(arcs.first[i]), as_index(arcs.first[i + 1])):
                 k = as_index(arcs.head[b])
                 if parent_arc[k] == b:
                     parent_arc[k], orphans[back] = _ORPHAN, k
-                    back += 1
+                    back = _next(orphans, back)
                 if parent_arc[k] != _FREE and residual[arcs.reverse[b]]:
                     _activate(trees, k)
                 steps += 1

@@ -71,7 +71,7 @@ def noisy_image(rng, weight=1.0):
 
 def test_kept_flows_give_the_states_of_fresh_ones(rng):
     model, found = noisy_image(rng), []
-    for memory in 1e9, 4e5, 3.2e5:
+    for memory in 1e9, 5e5, 2.3e5:
         finished(expansion_moves, incumbent := posed(model), memory=memory)
         found.append(incumbent.states.tolist())
     assert found[0] == found[1] == found[2]

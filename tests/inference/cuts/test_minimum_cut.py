@@ -1,5 +1,7 @@
 """The flow against SciPy's, and the exact cuts against enumeration in fractions and the junction tree."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from cut_cases import STYLES, binary_case, check_claims, exact_weights, finished, posed, sizes
@@ -10,6 +12,7 @@ import cavity as cv
 from cavity._core.budget import Budget
 from cavity._core.errors import Impossible
 from cavity.inference.cuts import binary, flow, submodular
+from cavity.inference.cuts.expansion import expansion_moves
 from cavity.inference.cuts.layers import layered_cut
 from cavity.inference.cuts.roof import roof_duality
 from cavity.inference.cuts.submodular import minimum_cut
@@ -200,3 +203,19 @@ def test_linear_bonds_are_solved_in_layers(style):
         else:
             with pytest.raises(Impossible):
                 finished(layered_cut, incumbent)
+
+
+@pytest.mark.parametrize(("engine", "q"), [(minimum_cut, 2), (roof_duality, 2), (layered_cut, 5), (expansion_moves, 5)])
+def test_an_engine_stays_within_the_least_memory_that_it_accepts(engine, q, rng):
+    edges = cv.graphs.lattice(60, 60)
+    model = cv.Model([q] * 3600, [cv.Distance(edges, rng.random(len(edges)))])
+    case = model, {0: 1}, rng.random((3600, q))
+    memory = next(m for m in 1e5 * 1.1 ** np.arange(99) if engine(posed(*case), Budget(memory=m)) is not None)
+    finished(engine, posed(*case), memory=memory)
+    incumbent = posed(*case)
+    tracemalloc.start()
+    finished(engine, incumbent, memory=memory)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert incumbent.states is not None
+    assert peak <= memory

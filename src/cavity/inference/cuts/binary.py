@@ -25,7 +25,7 @@ from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
 # Seconds for a bond in classifying it, and in entering it and pricing the cut; and for an entry of the prior.
-CLASSIFYING_BOND, CUTTING_BOND, PRIOR_ENTRY = 6e-9, 2e-8, 6e-9
+CLASSIFYING_BOND, CUTTING_BOND, PRIOR_ENTRY = 6e-9, 2.5e-8, 4e-9
 BOND_BYTES = flow.BOND_BYTES + flow.CAPACITY_BOND_BYTES + 1
 VARIABLE_BYTES = flow.NODE_BYTES + flow.CAPACITY_NODE_BYTES + 48
 

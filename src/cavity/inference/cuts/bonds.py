@@ -56,12 +56,9 @@ class Weight(NamedTuple):
 
 def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: int) -> Bonds | None:
     """None unless all factors are on one or two variables, and there is memory for the caller's bytes as well."""
-    if any(block.arity != 2 or block.sums_only for block in graph.groups):
+    if not graph.size or any(block.arity != 2 or block.sums_only for block in graph.groups):
         return None
-    count = sum(map(len, graph.groups))
-    tables = sum(b.log_potentials.nbytes + b.table_bytes * (type(b) not in _BY_DIFFERENCE) for b in graph.groups)
-    size = (each_bond + 8) * count + each_variable * graph.size + 8 * int(graph.offsets[-1]) + 3 * tables
-    if count > MOST_BONDS // 2 or size > budget.table_memory:
+    if sum(map(len, graph.groups)) > MOST_BONDS or bytes_needed(graph, each_bond, each_variable) > budget.table_memory:
         return None
     forms, indices, potentials = np.zeros((len(graph.groups), 5), dtype=np.int64), [], []
     firsts, first_index, first_potential = np.cumsum([0, *map(len, graph.groups)]), 0, 0
@@ -75,6 +72,15 @@ def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: 
     budget.spend(CUT_BLOCK * len(graph.blocks))
     ends = _joined([flat_scopes(block) for block in graph.groups], np.int32).view(np.uint32)
     return Bonds(ends, firsts, forms, _joined(indices, np.int32).view(np.uint32), _joined(potentials, np.float64))
+
+
+def bytes_needed(graph: FactorGraph, each_bond: int, each_variable: int) -> int:
+    """For the bonds, the prior and some copies of the potentials, and so much more for each bond and variable."""
+    size = each_variable * graph.size + 9 * int(graph.offsets[-1])
+    for block in graph.groups:
+        tables = block.log_potentials.nbytes + block.table_bytes * (type(block) not in _BY_DIFFERENCE)
+        size += (each_bond + 8) * len(block) + 4 * tables
+    return size
 
 
 def _form(block: Block) -> tuple[Floats, NDArray[Any], int, tuple[int, int]]:

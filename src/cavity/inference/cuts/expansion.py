@@ -17,16 +17,28 @@ from cavity._core.errors import Impossible
 from cavity._core.jit import inline, kernel
 from cavity.inference.cuts import flow
 from cavity.inference.cuts.binary import PRIOR_ENTRY, whole
-from cavity.inference.cuts.bonds import WEIGHING_FACTOR, Bonds, Form, bonds_of, corners, group, weigh, weigh_bonds
-from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, maximum_flow, unit_for, withdraw
+from cavity.inference.cuts.bonds import (
+    WEIGHING_FACTOR,
+    Bonds,
+    Form,
+    bonds_of,
+    bytes_needed,
+    corners,
+    group,
+    weigh,
+    weigh_bonds,
+)
+from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, Trees, ends_of, enter, maximum_flow, unit_for, withdraw
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.weights import log_prior
 
 METHOD = "expansion moves"
 # Seconds for a move, for each bond that it looks at, and for each bond or variable that it enters.
-MOVE, MOVE_BOND, MOVE_TERM = 3e-5, 1e-9, 1e-8
+MOVE, MOVE_BOND, MOVE_TERM = 3e-5, 1e-9, 2.5e-8
 
+# The bytes of a label's network for a variable, and the least that the moves can do with.
 _KEPT_VARIABLE_BYTES = flow.CAPACITY_NODE_BYTES + 5
+_BOND_BYTES, _VARIABLE_BYTES = flow.BOND_BYTES + flow.CAPACITY_BOND_BYTES, flow.NODE_BYTES + _KEPT_VARIABLE_BYTES + 32
 # A state is weighed and offered once the moves since the last offer have taken this many times as long as that does.
 _MOVES_PER_WEIGHING = 8
 # The moves start again if the state has become this much cheaper, since smaller costs can then be counted.
@@ -47,9 +59,8 @@ def expansion_moves(incumbent: Incumbent, budget: Budget) -> Iterator[None] | No
 
     They start from the incumbent's state if it has one, and go on from any better one that it gets between steps.
     """
-    each_bond = flow.BOND_BYTES + flow.CAPACITY_BOND_BYTES
-    bonds = bonds_of(incumbent.graph, budget, 2 * each_bond, 2 * (flow.NODE_BYTES + _KEPT_VARIABLE_BYTES))
-    return None if bonds is None or not incumbent.graph.size else _Expansion(incumbent, bonds, budget).steps()
+    bonds = bonds_of(incumbent.graph, budget, _BOND_BYTES, _VARIABLE_BYTES)
+    return None if bonds is None else _Expansion(incumbent, bonds, budget).steps()
 
 
 class _Expansion:
@@ -100,9 +111,10 @@ class _Expansion:
         # Labels that are near each other often serve the same variables, so they are taken far apart.
         labels = np.argsort(np.arange(count) * _GOLDEN % 1, kind="stable").tolist()
         size = flow.CAPACITY_BOND_BYTES * costs.size + _KEPT_VARIABLE_BYTES * graph.size
-        room, idle = int(min(max(self.budget.table_memory / 2 // (size + 1000), 1), count)), 0
+        spare = self.budget.table_memory - bytes_needed(graph, _BOND_BYTES, _VARIABLE_BYTES)
+        room, idle = int(min(1 + spare / 2 / (size + 1000), count)), 0
         entered, allowed = np.full((room, graph.size), -1, dtype=np.int32), np.empty((room, graph.size), dtype=np.bool_)
-        self.arcs, self.trees, capacities = flow.networks(costs.ends, graph.degrees, room, self.budget)
+        arcs, trees, capacities = flow.networks(costs.ends, graph.degrees, room, self.budget)
         networks = list(map(_Network, capacities, entered, allowed))
         for label in cycle(labels):
             if self._adopt():
@@ -113,7 +125,7 @@ class _Expansion:
             # The labels that there is no room for take turns in the last network.
             if room < count and label >= room - 1:
                 network.capacities.excess[:], network.entered[:] = 0, -1
-            moved = yield from self._move(label, network, costs, ceiling, unit)
+            moved = yield from self._move(label, network, arcs, trees, costs, ceiling, unit)
             idle = 0 if moved else idle + 1
             weighing = WEIGHING_FACTOR * (costs.size + graph.size)
             if self.untold > _MOVES_PER_WEIGHING * weighing or (self.untold and idle == count):
@@ -121,7 +133,7 @@ class _Expansion:
             yield
 
     def _move(
-        self, label: int, network: _Network, costs: Bonds, ceiling: float, unit: float
+        self, label: int, network: _Network, arcs: Arcs, trees: Trees, costs: Bonds, ceiling: float, unit: float
     ) -> Generator[None, None, bool]:
         states, terms = self.states, 0
         for start, stop in ranges(len(states), CHUNK):
@@ -129,11 +141,11 @@ class _Expansion:
         if not terms:
             return False
         for start, stop in ranges(costs.size, CHUNK):
-            terms += _enter_bonds(costs, self.arcs, label, states, network, start, stop)
+            terms += _enter_bonds(costs, arcs, label, states, network, start, stop)
         network.entered[:] = states
         self.budget.spend(seconds := MOVE + MOVE_BOND * costs.size + MOVE_TERM * terms)
-        yield from maximum_flow(self.arcs, network.capacities, self.trees, self.budget)
-        movers = np.flatnonzero(self.trees.reached)
+        yield from maximum_flow(arcs, network.capacities, trees, self.budget)
+        movers = np.flatnonzero(trees.reached)
         states[movers] = label
         if self.untold or len(movers):
             self.untold += seconds

@@ -28,12 +28,13 @@ Unsigned = NDArray[np.uint32]
 place = cast(Callable[[Any], int], np.uint64)
 
 # Seconds for linking a bond, for a node at the start of a flow, and for a step along an arc.
-LINKING_BOND, FLOW_NODE, FLOW_STEP = 6e-9, 3e-9, 4e-9
+LINKING_BOND, FLOW_NODE, FLOW_STEP = 6e-9, 4e-9, 6e-9
 # The bytes of `Arcs` and `Trees`, and of `Capacities`.
 BOND_BYTES, NODE_BYTES, CAPACITY_BOND_BYTES, CAPACITY_NODE_BYTES = 20, 40, 16, 8
-MOST_BONDS = 2**30 - 1
+# Arcs are numbered in 31 bits, and roof duality has four for a bond.
+MOST_BONDS = 2**29 - 1
 # One call of a kernel takes this many bonds or nodes, or this many steps.
-CHUNK, _STEPS = 1 << 20, 1 << 22
+CHUNK, _STEPS = 1 << 20, 1 << 21
 
 # In the place of the arc from a node's parent.
 _FREE, _ROOT, _ORPHAN = -1, -2, -3

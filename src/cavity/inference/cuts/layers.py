@@ -14,7 +14,7 @@ from cavity.factors.block import Block
 from cavity.factors.distance import Distance
 from cavity.factors.table import Table
 from cavity.inference.cuts.binary import BOND_BYTES, ROUNDING, VARIABLE_BYTES, local_peaks
-from cavity.inference.cuts.bonds import bonds_of, weigh
+from cavity.inference.cuts.bonds import Bonds, bonds_of, weigh
 from cavity.inference.cuts.submodular import METHOD, minimum_cut
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.weights import log_prior
@@ -37,10 +37,9 @@ def layered_cut(incumbent: Incumbent, budget: Budget) -> Iterator[None] | None:
     q = graph.groups[0].shape[0]
     if q < 3 or (graph.cardinalities != q).any():
         return None
-    each_bond = (BOND_BYTES + 96) * q
-    if bonds_of(graph, budget, each_bond, each_bond + (VARIABLE_BYTES + 96) * q) is None:
-        return None
-    return _solve(incumbent, q, budget)
+    each_bond = (BOND_BYTES + 200) * q
+    bonds = bonds_of(graph, budget, each_bond, each_bond + (VARIABLE_BYTES + 96) * q)
+    return None if bonds is None else _solve(incumbent, bonds, q, budget)
 
 
 def _linear(block: Block) -> bool:
@@ -49,12 +48,12 @@ def _linear(block: Block) -> bool:
     return block.power == 1 and block.cap >= block.shape[0] - 1 and bool((block.weights >= 0).all())
 
 
-def _solve(incumbent: Incumbent, q: int, budget: Budget) -> Iterator[None]:
+def _solve(incumbent: Incumbent, bonds: Bonds, q: int, budget: Budget) -> Iterator[None]:
     graph, conditions = incumbent.graph, incumbent.conditions
     layers = Incumbent(_layers(graph, conditions.beta, log_prior(graph, conditions).logs.reshape(-1, q)), NO_CONDITIONS)
     budget.spend(LAYER_BOND * sum(map(len, layers.graph.groups)))
     yield from minimum_cut(layers, budget) or ()
-    if layers.states is None or (bonds := bonds_of(graph, budget, 0, 0)) is None:
+    if layers.states is None:
         return
     states = layers.states.reshape(-1, q - 1).sum(axis=1, dtype=np.int32)
     weight = weigh(graph, conditions, bonds, states, budget)

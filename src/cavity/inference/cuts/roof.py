@@ -46,7 +46,7 @@ def roof_duality(incumbent: Incumbent, budget: Budget) -> Generator[None, None, 
     It is None unless every factor is on one or two variables, each of which the prior leaves at most two states.
     """
     graph, conditions = incumbent.graph, incumbent.conditions
-    if not graph.size or (bonds := bonds_of(graph, budget, 2 * BOND_BYTES + 32, 2 * VARIABLE_BYTES + 32)) is None:
+    if (bonds := bonds_of(graph, budget, 2 * BOND_BYTES + 32, 2 * VARIABLE_BYTES + 32)) is None:
         return None
     if (choices := choices_of(graph, conditions, budget)) is None:
         return None

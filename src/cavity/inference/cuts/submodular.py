@@ -39,7 +39,7 @@ def minimum_cut(incumbent: Incumbent, budget: Budget) -> Iterator[None] | None:
     may be frustrated. The steps end with no proof only if costs that matter are too far apart in size to be added.
     """
     graph, conditions = incumbent.graph, incumbent.conditions
-    if not graph.size or (bonds := bonds_of(graph, budget, BOND_BYTES, VARIABLE_BYTES)) is None:
+    if (bonds := bonds_of(graph, budget, BOND_BYTES, VARIABLE_BYTES)) is None:
         return None
     if (choices := choices_of(graph, conditions, budget)) is None:
         return None

@@ -14,6 +14,7 @@ from cavity.inference.auto.conflict import explaining
 from cavity.inference.auto.pruned import solve_pruned
 from cavity.inference.auto.rounding import guarded_posterior, require_log_z
 from cavity.inference.auto.route import Route
+from cavity.inference.methods.projection import projected_count
 from cavity.inference.methods.protocol import Method, Request
 from cavity.io.adapters.foreign import as_model
 from cavity.models.conditions import Conditions, Evidence, Likelihoods
@@ -118,6 +119,7 @@ def infer(
 def partition_function(
     model: Any,
     *,
+    over: Iterable[Hashable] | None = None,
     evidence: Evidence | None = None,
     targets: Iterable[Hashable] | None = None,
     likelihoods: Likelihoods | None = None,
@@ -137,6 +139,9 @@ def partition_function(
     ----------
     model : Model
         Or any model that `as_model` takes.
+    over : list, optional
+        Count only the states of these variables, each once if it extends to a solution (a projected count). The other
+        variables may be in hard constraints alone. It is exact or refused. By default, the model's `projection`.
     evidence : dict, optional
         The observations, as {variable: state}.
     targets : list, optional
@@ -174,15 +179,24 @@ def partition_function(
     >>> codewords = cv.partition_function(cv.Model([2] * 3, [cv.Parity([0, 1, 2])]))
     >>> round(math.exp(codewords.log_z))
     4
+    >>> either = cv.Model([2] * 3, [cv.Clause([0, 1, 2])])
+    >>> round(math.exp(cv.partition_function(either, over=[0, 1]).log_z))
+    4
     """
-    model, graph, conditions = checked(model, evidence, likelihoods, beta, rng, sums=True)
+    model = as_model(model)
+    over = (model if over is None else model.projected(over)).projection
+    model, graph, conditions = checked(model.projected(None), evidence, likelihoods, beta, rng, sums=over is None)
     model.target_indices(targets)
     with Budget(
         threads=threads, time_limit=time_limit, memory=memory, progress=progress, spread=spread_over(executor)
     ) as budget:
         try:
             start = starting_messages(warm_start, graph, conditions)
-            outcome = solve_pruned(Route(graph), conditions, Request("log_z", method, budget, start, rng=rng))
+            request = Request("log_z", method, budget, start, rng=rng)
+            if over is None:
+                outcome = solve_pruned(Route(graph), conditions, request)
+            else:
+                outcome = projected_count(model, graph, conditions, over, request)
             answer = PartitionFunction(_log_z=outcome.log_z, **vars(outcome.trust))
         except Impossible:
             return PartitionFunction(_log_z=-math.inf, guarantee="exact", method="contradiction")

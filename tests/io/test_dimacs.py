@@ -69,8 +69,8 @@ def test_z_counts_solutions(tmp_path, text, count):
                 ("k 2 1 2 3 0", "cardinality"),
                 ("b 1 2 3 0 2 4 0", "cardinality"),
                 *((f"{quantifier} 1 2 0", "QDIMACS") for quantifier in ("a", "e", "r 0.5")),
-                *((f"{word} 1 2 0", "projection") for word in ("c p show", "c ind", "vp", "C\tP\tSHOW")),
-                ("c p show 0", "on 0 of its 4"),
+                ("c p show 1 -2 0", "not literals such as -2"),
+                ("c p show 1 0\nc p weight 2 0.3 0", "2 has weights but is outside the projection"),
                 ("c t pmc", "projection"),
                 ("c t pwmc", "projection"),
                 ("c t amc-complex", "task 'amc-complex'"),
@@ -178,5 +178,4 @@ def test_satlib_files_have_their_sizes_and_counts(data):
 
 def test_sharp_cdcl_s_projection_is_no_comment(tmp_path):
     (tmp_path / "projected.cnf").write_text("cr 1\np cnf 2 1\n1 2 0\n")
-    with pytest.raises(cv.FormatError, match="projected count"):
-        cv.read(tmp_path / "projected.cnf")
+    assert cv.read(tmp_path / "projected.cnf").projection == [1]

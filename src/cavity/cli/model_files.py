@@ -28,8 +28,9 @@ def info(
         from cavity.cli import render
 
         model = cv.read(model_file, format=model_format)
-        plan = cv.prepare(model, evidence=o.gather_evidence(model, evidence, evidence_file), memory=memory)
-    emit(render.facts(plan, form), output)
+        observed = o.gather_evidence(model, evidence, evidence_file)
+        plan = cv.prepare(model.projected(None), evidence=observed, memory=memory)
+    emit(render.facts(plan, form, model.projection), output)
 
 
 @commands.command()

@@ -176,6 +176,10 @@ Over = Annotated[
     list[str] | None,
     _option("--over", "--target", "-t", metavar="NAME", help="Choose this variable; sum the others out. Repeatable."),
 ]
+Projection = Annotated[
+    list[str] | None,
+    _option("--over", metavar="NAME", help="Print only the count of solutions projected on this variable. Repeatable."),
+]
 QueryFile = Annotated[Path | None, _option(help="A UAI query file: the variables to choose.")]
 TaskOption = Annotated[
     Task | None,

@@ -24,6 +24,7 @@ def infer(
     evidence_file: o.EvidenceFile = None,
     do: o.Interventions = None,
     target: o.Targets = None,
+    over: o.Projection = None,
     rows: o.Rows = None,
     keep: o.Keep = None,
     beta: o.Beta = 1.0,
@@ -46,7 +47,10 @@ def infer(
     plot: o.Plot = None,
     plot_convergence: o.PlotConvergence = None,
 ) -> None:
-    """Print every marginal and ln Z; with --time-limit, the best that it allows, with bounds."""
+    """Print every marginal and ln Z; with --time-limit, the best that it allows, with bounds.
+
+    For a projected formula, it prints the count alone.
+    """
     if task is o.Task.PR and form is not o.Format.UAI:
         raise ValueError("--task applies to --format uai only")
     if rows is not None and (thermodynamics or scheduler):
@@ -54,6 +58,7 @@ def infer(
     _check_rows(rows, keep, form, output, plot or plot_convergence)
     if target and form is o.Format.UAI:
         raise ValueError("--target has no uai format, which lists every variable; use csv, json or table")
+    wants_marginals = target or rows or thermodynamics or plot or plot_convergence or task is o.Task.MAR
     task = task or (o.Task.PR if output and suffix_of(output) == "pr" else o.Task.MAR)
     with progress_bar() as progress:
         from cavity.cli import render
@@ -75,7 +80,12 @@ def infer(
             "threads": threads,
             "progress": progress,
         }
-        if rows is not None:
+        if over or model.projection is not None:
+            if wants_marginals:
+                raise ValueError("a projected count has no marginals; drop the options that ask for more than ln Z")
+            shown = [o.variable_called(model, name) for name in over] if over else None
+            count = cv.partition_function(model, over=shown, method=chosen, **options)
+        elif rows is not None:
             from cavity.cli.rows import answer_rows
 
             answers = answer_rows(model, rows, keep or [], method=chosen, rng=seed, **options)
@@ -83,6 +93,9 @@ def infer(
             post = best_so_far(cv.infer, model, method=chosen, rng=seed, executor=scheduler, **options)
             if thermodynamics:
                 post.solution.energy_and_entropy()
+    if over or model.projection is not None:
+        emit(render.projected_count(count, form), output)
+        return
     if rows is not None:
         answers.conclude(form, output)
     emit(render.posterior(post, form, task, thermodynamics), output)

@@ -112,6 +112,20 @@ def posterior(post: Posterior, form: Format, task: Task = Task.MAR, thermodynami
     yield verdict(post) + "\n"
 
 
+def projected_count(count: PartitionFunction, form: Format) -> Iterator[str]:
+    if form is Format.UAI:
+        yield from format_result(count)
+    elif form is Format.JSON:
+        yield as_json({"log_z": count.log_z, "log_z_bounds": list(count.log_z_bounds)} | _trust(count))
+    elif form is Format.CSV:
+        yield from as_csv(["log_z"], [[count.log_z]])
+    else:
+        in_range = abs(count.log_z) < 700 or count.log_z == -math.inf
+        plain = [("projected count", f"{math.exp(count.log_z):.10g}")] if in_range else []
+        yield from as_table(lambda: [*plain, ("ln Z", f"{count.log_z:.10g}")])
+        yield verdict(count) + "\n"
+
+
 def best_states(ranked: list[BestState], form: Format, *, as_list: bool, with_cut: bool) -> Iterator[str]:
     """With `as_list`, several states are shown side by side, or as a JSON list."""
     best, cuts = ranked[0], [{"cut": cut_weight(s.model, s.states)} if with_cut else {} for s in ranked]
@@ -167,13 +181,14 @@ def sample_labels(drawn: Indices) -> dict[str, Any]:
     return {name: getattr(drawn, name) for name in names} if hasattr(drawn, "r_hat") else {}
 
 
-def facts(plan: Plan, form: Format) -> Iterator[str]:
+def facts(plan: Plan, form: Format, projection: Sequence[Any] | None = None) -> Iterator[str]:
     if form is Format.UAI:
         raise ValueError("info has no uai format; use table, json or csv")
     model, graph = plan.model, graph_of(plan.model)
     blocks, components = [block for block in model.factors if len(block)], len(np.unique(label_components(graph)))
     found: dict[str, Any] = {
         "variables": graph.size,
+        **({} if projection is None else {"projected_on": len(projection)}),
         "observed": len(plan.evidence),
         "most_states": int(graph.cardinalities.max(initial=0)),
         "factors": sum(map(len, blocks)),

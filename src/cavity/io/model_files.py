@@ -18,7 +18,7 @@ from cavity.io.formats.xdsl import format_xdsl, xdsl_model
 from cavity.io.formats.xmlbif import format_xmlbif, xmlbif_model
 from cavity.io.text.files import FilePath, read_text, suffix_of, write_text
 from cavity.io.text.xml_tree import Document
-from cavity.models.model import Model
+from cavity.models.model import Model, refuse_projection
 
 
 def read(path: FilePath, *, format: str | None = None) -> Model:
@@ -69,6 +69,7 @@ def write(model: object, path: FilePath, *, format: str | None = None) -> None:
     converted, name = as_model(model), format_of(path, format)
     if name not in WRITERS:
         raise ValueError(f"the format {name} can only be read; those that can be written are {', '.join(WRITERS)}")
+    refuse_projection(converted, f"the format {name} cannot say so")
     write_text(path, WRITERS[name](converted))
 
 

@@ -12,7 +12,7 @@ from cavity._core.labelled import Labelled, Labels, is_gap, labelled
 from cavity.factors.block import Block
 from cavity.factors.table import Table
 from cavity.models.bayesian import show_nodes
-from cavity.models.model import Model, require_model
+from cavity.models.model import Model, refuse_projection, require_model
 from cavity.models.one_of import is_one_of, one_of_tables
 
 Evidence = Mapping[Any, Any]
@@ -34,6 +34,7 @@ class Conditions:
     @staticmethod
     def check(model: Model, evidence: Evidence | None, likelihoods: Likelihoods | None, beta: float) -> "Conditions":
         require_model(model)
+        refuse_projection(model)
         if unfitted := model.unfitted:
             raise ValueError(
                 f"the network has no table yet for {show_nodes(unfitted)}; "

@@ -54,6 +54,7 @@ class Model:
     """
 
     _unfitted: tuple[int, ...] = ()
+    _projection: tuple[int, ...] | None = None
 
     def __init__(self, variables: Mapping[Any, int | Iterable[Any]] | ArrayLike, factors: Iterable[Block] = ()) -> None:
         self._positions: dict[Hashable, int] | None = None
@@ -87,6 +88,37 @@ class Model:
     def unfitted(self) -> list[Any]:
         """The nodes of a `network` that were given no table. They hold uniform ones, and questions wait for `fit`."""
         return [self.variables[i] for i in self._unfitted]
+
+    @property
+    def projection(self) -> list[Any] | None:
+        """The variables that `partition_function` counts over, as from a file's `c p show`. None stands for all."""
+        return None if self._projection is None else [self.variables[i] for i in self._projection]
+
+    def projected(self, over: Iterable[Hashable] | None) -> "Model":
+        """Set or remove a projection. A model that has one answers only `partition_function`.
+
+        Parameters
+        ----------
+        over : list or None
+            The variables to count over, or None for all.
+
+        Returns
+        -------
+        Model
+            The same variables and factors, with this `projection`.
+
+        Examples
+        --------
+        >>> Model([2, 2, 2]).projected([0, 2]).projection
+        [0, 2]
+        """
+        positions = None if over is None else tuple(self.distinct_indices(over, "over"))
+        positions = None if positions is None or len(positions) == len(self._cardinalities) else positions
+        if positions == self._projection:
+            return self
+        model = copy.copy(self)
+        model._projection = positions
+        return model
 
     def with_factors(self, blocks: Iterable[Block], *, unfitted: Iterable[int] = ()) -> "Model":
         """Internal: the same names and states, unchecked, with other blocks. Only these positions are `unfitted`."""
@@ -314,7 +346,8 @@ class Model:
         return total if total.ndim else float(total)
 
     def __repr__(self) -> str:
-        return f"<Model: {len(self._cardinalities)} variables, {sum(map(len, self._factors))} factors>"
+        shown = "" if self._projection is None else f", projected on {len(self._projection)}"
+        return f"<Model: {len(self._cardinalities)} variables{shown}, {sum(map(len, self._factors))} factors>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_nodes_or_reason"}
@@ -395,6 +428,16 @@ class Model:
 def require_model(model: object) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, not {type(model).__name__}; cavity.read opens a file")
+
+
+def refuse_projection(model: Model, reason: str = "only its count can be found") -> None:
+    """A projection changes what a state is, so nothing may pass over it."""
+    if (shown := model.projection) is not None:
+        raise ValueError(
+            f"the model is projected on {len(shown)} of its {len(model.variables)} variables, and {reason}; "
+            "partition_function and the command 'cavity infer' give that count. To work on all the variables, "
+            "use model.projected(None), or delete the file's lines that declare the projection"
+        )
 
 
 def first_repeat(scopes: NDArray[Any]) -> int | None:

@@ -30,12 +30,34 @@ def is_counting(text: DimacsText) -> bool:
     return any(text.directives[kind] for kind in (WEIGHT, BARE_WEIGHT, ALL_WEIGHTS, TASK))
 
 
-def counting_blocks(text: DimacsText, n: int) -> list[Block]:
+def projection(text: DimacsText, n: int) -> list[int] | None:
+    """The variables of a projected count, which asks how many of their states extend to a solution."""
+    shown = set[int]()
+    for line, words in text.directives[SHOWN]:
+        for literal in (_literal(text, line, word, n) for word in words.split() if word != "0"):
+            if literal < 0:
+                raise text.error(line, f"a projection lists variables, not literals such as {literal}")
+            shown.add(literal)
+    lines = [line for line, task in text.directives[TASK] if task.strip() in ("pmc", "pwmc", "wpmc")] + [
+        text.header_line
+    ] * ("p" in (text.kind or ""))
+    if not text.directives[SHOWN]:
+        for line in lines[:1]:
+            raise text.error(
+                line, "this announces a projection, but no line such as 'c p show 1 2 0' lists its variables"
+            )
+        return None
+    return sorted(shown)
+
+
+def counting_blocks(text: DimacsText, n: int, shown: list[int] | None) -> list[Block]:
     """The factors that make Z the count that the file asks for."""
     logs = _literal_weights(text, n)
     weighted = np.flatnonzero(logs.any(axis=1))
     _check_task(text, weighted=bool(len(weighted)))
-    _refuse_projection(text, n)
+    for hidden in np.setdiff1d(weighted + 1, shown)[:1] if shown is not None else ():
+        cause = f"variable {hidden} has weights but is outside the projection, and counters differ on what that means"
+        raise text.error(text.directives[SHOWN][0].line, f"{cause}; show it, or delete its weights")
     blocks: list[Block] = [at_positions(weighted[:, None], None, logs[weighted])] if len(weighted) else []
     multipliers = text.directives[MULTIPLIER]
     for again in multipliers[1:2]:
@@ -49,26 +71,10 @@ def _check_task(text: DimacsText, *, weighted: bool) -> None:
     for line, words in text.directives[TASK]:
         task = words.strip()
         if task not in ("mc", "wmc", "pmc", "pwmc", "wpmc"):
-            raise text.error(line, f"the task {shortened(task)!r} cannot be read; only mc and wmc can")
+            raise text.error(line, f"the task {shortened(task)!r} cannot be read; only mc, wmc, pmc and pwmc can")
         if weighted and "w" not in task:
             cause = f"the task {task} is an unweighted count, but the file gives weights; write wmc, or delete them"
             raise text.error(line, cause)
-
-
-def _refuse_projection(text: DimacsText, n: int) -> None:
-    """A projected count asks which states of some variables extend to a solution. That is no partition function."""
-    shown = {
-        _literal(text, line, word, n) for line, words in text.directives[SHOWN] for word in words.split() if word != "0"
-    }
-    lines = [line for line, _ in text.directives[SHOWN]]
-    lines += [line for line, task in text.directives[TASK] if "p" in task]
-    lines += [text.header_line] * ("p" in (text.kind or ""))
-    if lines and (count := sum(literal > 0 for literal in shown)) < n:
-        raise text.error(
-            lines[0],
-            f"the file asks for a projected count, on {count} of its {n} variables, and projection is not supported; "
-            "to count over all variables, delete each line that declares it",
-        )
 
 
 def _literal_weights(text: DimacsText, n: int) -> Floats:

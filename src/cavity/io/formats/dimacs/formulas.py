@@ -11,7 +11,7 @@ from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Indices, Ints
 from cavity.factors.block import Block
 from cavity.factors.clause import Clause
 from cavity.factors.parity import Parity
-from cavity.io.formats.dimacs.counting import counting_blocks, is_counting
+from cavity.io.formats.dimacs.counting import counting_blocks, is_counting, projection
 from cavity.io.formats.dimacs.lines import DimacsText
 from cavity.io.tables import MOST_IMPLIED, MOST_UNUSED, at_positions
 from cavity.io.text.files import FilePath
@@ -54,8 +54,9 @@ def read_cnf(path: FilePath, *, header_needed: bool = True) -> Model:
         blocks += _soft_clauses(numbers, firsts, *_among(soft, clauses, literals), values[firsts])
     if xor.any():
         blocks += _xor_clauses(*_among(xor, clauses, literals))
-    blocks = _hard_clauses(*_among(~(soft | xor), clauses, literals)) + blocks + counting_blocks(text, n)
-    return Model(dict.fromkeys(range(1, n + 1), 2), blocks)
+    shown = projection(text, n)
+    blocks = _hard_clauses(*_among(~(soft | xor), clauses, literals)) + blocks + counting_blocks(text, n, shown)
+    return Model(dict.fromkeys(range(1, n + 1), 2), blocks).projected(shown)
 
 
 def read_wcnf(path: FilePath) -> Model:

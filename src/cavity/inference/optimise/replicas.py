@@ -1,6 +1,5 @@
 """Metropolis sweeps of sixteen replicas at once, one in each SIMD lane."""
 
-import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from cavity._core.arrays import Floats, Indices, Ints, Singles
 from cavity._core.jit import inline, kernel
-from cavity._simd.generators import positive_single, xorshift, xorshift_seeds
+from cavity._simd.generators import xorshift, xorshift_seeds
 from cavity._simd.vectors import (
     Vector,
     Width,
@@ -22,9 +21,9 @@ from cavity._simd.vectors import (
     store,
     take,
     total,
-    view,
 )
 from cavity.inference import cost_model
+from cavity.inference.optimise.byte_spins import ByteReplicas, byte_bonds, exponential
 from cavity.inference.optimise.landscape import Landscape, position
 from cavity.inference.optimise.spins import couplings_and_fields, is_spin_glass
 
@@ -53,7 +52,13 @@ class Replicas(Protocol):
 
 
 def replicas_of(land: Landscape, start: Indices, rng: np.random.Generator) -> Replicas:
-    return (_SpinReplicas if is_spin_glass(land) else _FactorReplicas)(land, start, xorshift_seeds(rng, _WIDTH))
+    seeds, adjacency = xorshift_seeds(rng, _WIDTH), land.adjacency
+    if not is_spin_glass(land):
+        return _FactorReplicas(land, start, seeds)
+    couplings, fields = couplings_and_fields(land)
+    if (whole := byte_bonds(adjacency.starts, _neighbours(land), couplings[adjacency.factors], fields)) is not None:
+        return ByteReplicas(*whole, _typical_and_largest(2 * np.abs(couplings)), start, seeds)
+    return _SpinReplicas(land, couplings, fields, start, seeds)
 
 
 class Bonds(NamedTuple):
@@ -65,13 +70,21 @@ class Bonds(NamedTuple):
 
 def bonds_of(land: Landscape, couplings: Floats, fields: Floats, unit: float) -> Bonds:
     adjacency = land.adjacency
-    neighbours = adjacency.variables[2 * adjacency.factors.astype(np.int64) + 1 - adjacency.slots]
-    return Bonds(adjacency.starts, neighbours, _single(couplings, unit)[adjacency.factors], _single(fields, unit))
+    return Bonds(
+        adjacency.starts, _neighbours(land), _single(couplings, unit)[adjacency.factors], _single(fields, unit)
+    )
+
+
+def _neighbours(land: Landscape) -> Indices:
+    adjacency = land.adjacency
+    return np.asarray(adjacency.variables[2 * adjacency.factors.astype(np.int64) + 1 - adjacency.slots])
 
 
 class _SpinReplicas:
-    def __init__(self, land: Landscape, start: Indices, seeds: NDArray[np.uint32]) -> None:
-        adjacency, (couplings, fields) = land.adjacency, couplings_and_fields(land)
+    def __init__(
+        self, land: Landscape, couplings: Floats, fields: Floats, start: Indices, seeds: NDArray[np.uint32]
+    ) -> None:
+        adjacency = land.adjacency
         self.scale, self.largest = _typical_and_largest(2 * np.abs(couplings))
         self._bonds = bonds_of(land, couplings, fields, self.scale / 2)
         self._spins, self._seeds = rows(len(start), _WIDTH, np.float32), seeds
@@ -148,13 +161,6 @@ def _single(values: Floats, unit: float) -> Singles:
 
 
 @inline
-def _exponential(seeds: Vector) -> Vector:
-    """About -ln u. The bits of a float, read as an integer, follow its logarithm to within 0.06."""
-    bits = view(positive_single(seeds), np.int32)
-    return convert(((127 + 31) << 23) - bits, np.float32) * (math.log(2) / 2**23)
-
-
-@inline
 def local_field(bonds: Bonds, spins: Singles, i: int) -> Vector:
     neighbours, couplings = bonds.neighbours[bonds.starts[i] : bonds.starts[i + 1]], bonds.couplings[bonds.starts[i] :]
     field, other = filled(_WIDTH, bonds.fields[i]), filled(_WIDTH, np.float32(0))
@@ -174,7 +180,7 @@ def _sweep_spins(bonds: Bonds, temperatures: Singles, generator: NDArray[np.uint
         for i in range(len(bonds.fields)):
             spin, seeds = load(_WIDTH, spins, i), xorshift(seeds)
             cost = spin * local_field(bonds, spins, i)
-            taken = cost <= temperatures[sweep] * _exponential(seeds)
+            taken = cost <= temperatures[sweep] * exponential(seeds)
             store(spins, i, select(taken, -spin, spin))
             uphill += count_bits(bits_of(taken & (cost > _ROUNDING)))
     store(generator, 0, seeds)
@@ -209,7 +215,7 @@ def _sweep_factors(
                 at = load(_WIDTH, positions, model.factors[n])
                 cost += take(model.potentials, at) - take(model.potentials, at + model.strides[n] * (new - old))
             seeds = xorshift(seeds)
-            taken = cost <= temperatures[sweep] * _exponential(seeds)
+            taken = cost <= temperatures[sweep] * exponential(seeds)
             step = select(taken, new - old, 0)
             if bits_of(step != 0):
                 store(states, i, old + step)

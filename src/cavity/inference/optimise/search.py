@@ -14,6 +14,7 @@ from cavity.inference.bp.loopy.backtracking import has_time
 from cavity.inference.bp.loopy.engine import Problem, Start
 from cavity.inference.optimise.annealing import Annealer
 from cavity.inference.optimise.clock import Clock
+from cavity.inference.optimise.core import CORE_EDGE, Core, core_of, has_core
 from cavity.inference.optimise.landscape import Landscape, absorb, energy_table, loss
 from cavity.inference.optimise.quench import quench
 from cavity.inference.optimise.reinforcement import least_seconds, reinforce
@@ -30,6 +31,9 @@ _MAX_PRODUCT_SHARE = 0.05
 _FINE_SHARE = 0.7
 # The first round takes this share of the time, and each is this much longer than the last.
 _FIRST_ROUND, _GROWTH = 0.01, 3.0
+# A round of spins that only ties with the best state was slow enough. A rarer state is then likelier from more rounds.
+_GROWTH_AFTER_A_TIE = 1.2
+_CORE_SHARE, _CORE_BYTES, _ROUNDING = 0.1, 100, 1e-13
 # The share of a round that goes to exact moves. Between spins they add little to annealing.
 _EXACT_SHARE, _EXACT_SHARE_OF_SPINS = 0.6, 0.05
 # The share that may go to broken constraints, until some state has met them all, and from then on.
@@ -44,6 +48,7 @@ class Search:
         self._budget, self._rng, self._land = problem.budget, rng, energy_table(problem)
         land, self.spins, self.upper = self._land, is_spin_glass(self._land), self._land.peak
         self._rounding = 0.0
+        self._core: Core | None = None
         self._default_seconds = float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS))
         self._slowness = _slowness(land)
         self._default_seconds /= self._slowness
@@ -110,15 +115,28 @@ class Search:
         each = 8 * REPLICAS * (len(self.best) + len(land.bases)) + 4 * land.potentials.size + 40 * len(land.strides)
         count = 1 if budget.time_limit is None else int(np.clip(budget.table_memory // each, 1, budget.threads))
         stop, seeds = threading.Event(), self._rng.integers(2**63, size=count)
-        chains = [
-            _Chain(land, self.best.copy(), self._goal, copy.copy(clock), seed, stop, budget) for seed in seeds.tolist()
-        ]
+        start, goal = self.best, self._goal
+        if (core := self._core_within(clock)) is not None:
+            start = start[core.kept]
+            # A state of the core and its best completion differ in loss by a constant.
+            whole = loss(land, core.expand(start))[1]
+            constant = whole - loss(core.land, start)[1]
+            land, goal = core.land._replace(peak=land.peak - constant), (0, goal[1] - constant + _ROUNDING * whole)
+        chains = [_Chain(land, start.copy(), goal, copy.copy(clock), seed, stop, budget) for seed in seeds.tolist()]
         try:
-            budget.map(_Chain.run, chains)
+            budget.map(_Chain.run, chains if len(land.bases) or core is None else [])
         finally:
             stop.set()
             self.count(clock.total)
-            self.learn(math.inf, [chain.best.copy() for chain in chains])
+            self.learn(math.inf, [chain.best.copy() if core is None else core.expand(chain.best) for chain in chains])
+
+    def _core_within(self, clock: Clock) -> Core | None:
+        land, seconds = self._land, CORE_EDGE * len(self._land.strides)
+        affordable = seconds < _CORE_SHARE * clock.total and _CORE_BYTES * len(land.strides) < self._budget.table_memory
+        if self._core is None and self.spins and affordable and has_core(land):
+            self._core = core_of(land, self._rng, self._budget.alone())
+            clock.count(seconds)
+        return self._core
 
 
 def _slowness(land: Landscape) -> float:
@@ -179,9 +197,10 @@ class _Chain:
                 seconds = (_REPAIR_SHARE if known[0] else _LATER_REPAIR_SHARE) * length
                 repair(land, challenger, self._rng, clock, seconds, self._going)
             self._polish(challenger, (clock.now + end) / 2)
+            tied = self._spins and math.isclose(loss(land, challenger)[1], known[1], rel_tol=_ROUNDING)
             self._cross(land, self.best, challenger)
             self._polish(self.best, end)
-            length *= _GROWTH
+            length *= _GROWTH_AFTER_A_TIE if tied else _GROWTH
 
     def _anneal(self, land: Landscape, annealer: Annealer, seconds: float, known: Indices) -> Indices:
         """Cool the replicas and merge them into the best. Spins then go on as blocks, with `known` as a parent too."""

@@ -63,17 +63,27 @@ def renormalise(land: Landscape, parents: list[Indices], budget: Budget) -> Bloc
         return None
     blocks = (np.cumsum(labels == np.arange(len(labels)), dtype=np.int32) - 1)[labels]
     count, signs, (couplings, fields) = int(blocks.max()) + 1, 1 - 2 * reference, couplings_and_fields(land)
-    ends = np.sort(blocks[pairs], axis=1).astype(np.int64)
-    between = ends[:, 0] != ends[:, 1]
-    keys, bond_of = np.unique(ends[between] @ [count, 1], return_inverse=True)
-    if not len(keys):
+    ends, strengths = merged(blocks[pairs], couplings * signs[pairs[:, 0]] * signs[pairs[:, 1]])
+    if not len(ends):
         return None
-    strengths = np.bincount(bond_of, (couplings * signs[pairs[:, 0]] * signs[pairs[:, 1]])[between])
-    bonds = Ising.unchecked(
-        np.stack(divmod(keys, count), axis=1).astype(np.int32), (2, 2), np.outer(strengths, [1, -1]).astype(np.float64)
+    pulls = np.bincount(blocks, fields * signs, count).astype(np.float64)
+    return BlockSpins(spin_landscape(ends, strengths, pulls, budget), blocks, reference)
+
+
+def merged(pairs: Indices, couplings: Floats) -> tuple[Indices, Floats]:
+    """Add up the bonds between the same two spins. Those that cancel, or join a spin to itself, are dropped."""
+    low, high = np.minimum(*pairs.T, dtype=np.int64), np.maximum(*pairs.T)
+    between = low != high
+    keys, bond_of = np.unique((low << 32 | high)[between], return_inverse=True)
+    sums = np.bincount(bond_of, couplings[between], len(keys)).astype(np.float64)
+    keys = keys[sums != 0]
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1).astype(np.int32), sums[sums != 0]
+
+
+def spin_landscape(pairs: Indices, couplings: Floats, fields: Floats, budget: Budget) -> Landscape:
+    graph = FactorGraph(
+        np.full(len(fields), 2, np.int32), [Ising.unchecked(pairs, (2, 2), np.outer(couplings, [1.0, -1.0]))]
     )
-    prior = np.minimum(np.outer(np.bincount(blocks, fields * signs, count), [2, -2]), 0.0).reshape(-1)
+    prior = np.minimum(np.outer(fields, [2, -2]), 0.0).reshape(-1)
     tempered = Tempered(prior, 0.0, -float(prior.sum(where=prior > -np.inf)), np.zeros(1))
-    return BlockSpins(
-        energy_table(Problem(FactorGraph(two_states[:count], [bonds]), 1.0, tempered, budget)), blocks, reference
-    )
+    return energy_table(Problem(graph, 1.0, tempered, budget))

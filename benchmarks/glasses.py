@@ -108,3 +108,35 @@ def gset():
                 yield Row(name, f"{ours} in {seconds(spent)}", f"{theirs} in {seconds(allowed)}", gaps)
     count = sum(matched)
     yield Row("Gset, the annealer's cut or better", "", "", f"{count} of {len(matched)}", "13", count >= 13)
+
+
+def cut_within(model, time_limit, log_weight, seed=0):
+    """One call with the whole limit, which is interrupted once its progress report shows this log weight."""
+
+    def watch(stage, _done, _total):
+        if " ≤ log weight" in stage and float(stage.split(" ≤ ")[0]) >= log_weight and not reached:
+            reached.append(True)
+            raise KeyboardInterrupt
+
+    reached, start = [], time.perf_counter()
+    try:
+        best = cv.most_probable(model, time_limit=time_limit, rng=seed, progress=watch)
+    except cv.Interrupted as stopped:
+        best = stopped.answer
+    return round(cv.cut_weight(model, best.states)), best.guarantee, time.perf_counter() - start
+
+
+def gset_minute():
+    reached = []
+    with cores(1):
+        for name in ("G11", "G70"):
+            timed_cut(cv.read(ISING / f"gset/{name}.txt"), 0.5)
+        for name, row in references():
+            if row["file"].startswith("gset"):
+                model, known = cv.read(ISING / row["file"]), int(row["cut"])
+                cut, guarantee, spent = cut_within(model, 60, 2 * known - int(row["total_weight"]))
+                reached.append(cut >= known)
+                ours = f"{cut}{', proved,' if guarantee == 'exact' else ''} in {seconds(spent)}"
+                yield Row(f"{name}, 60 s allowed", ours, f"best known {known}", f"{cut - known:+}")
+    count = sum(reached)
+    yield Row("Gset, the best known cut within 60 s", "", "", f"{count} of {len(reached)}", "12", count >= 12)

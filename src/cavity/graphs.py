@@ -1,4 +1,4 @@
-"""Graphs to put spins on. Each function returns an (m, 2) array of edges between vertices 0 to n - 1."""
+"""Graphs to put spins on. Each function returns an array with a row for each edge, of vertices 0 to n - 1."""
 
 import math
 from collections import Counter
@@ -9,7 +9,7 @@ import numpy as np
 from cavity._core.arrays import Ints, Seed, generator, non_negative, whole_number
 from cavity._core.jit import kernel
 
-__all__ = ["chain", "erdos_renyi", "lattice", "random_regular", "random_tree"]
+__all__ = ["chain", "erdos_renyi", "lattice", "random_hypergraph", "random_regular", "random_tree"]
 
 
 def chain(n: int, *, periodic: bool = False) -> Ints:
@@ -157,6 +157,44 @@ def erdos_renyi(n: int, mean_degree: float, *, rng: Seed = None) -> Ints:
     firsts = np.arange(n) * (np.arange(n) - 1) // 2
     larger = np.searchsorted(firsts, chosen, side="right") - 1
     return np.stack([chosen - firsts[larger], larger], axis=1)
+
+
+def random_hypergraph(n: int, m: int, k: int, *, rng: Seed = None) -> Ints:
+    """Independent random edges of k different vertices each: the scopes of random k-SAT or k-XORSAT.
+
+    Parameters
+    ----------
+    n : int
+        The number of vertices. Some may be in no edge.
+    m : int
+        The number of edges. Two may happen to be the same.
+    k : int
+        The vertices in each, which come in random order.
+    rng : int or numpy.random.Generator, optional
+        The seed, or the source of random numbers.
+
+    Returns
+    -------
+    ndarray
+        The edges, as an (m, k) array of vertices.
+
+    Examples
+    --------
+    >>> random_hypergraph(100, 420, 3, rng=0).shape
+    (420, 3)
+    """
+    n, m, k = whole_number(n, "n"), whole_number(m, "m"), whole_number(k, "k", least=1)
+    if k > n:
+        raise ValueError(f"k must be at most n = {n}, not {k}")
+    random = generator(rng)
+    if k * k <= n:
+        # Most rows have no repeat, so it is enough to draw the others again.
+        edges, faulty = np.empty((m, k), dtype=np.int64), np.arange(m)
+        while len(faulty):
+            edges[faulty] = drawn = random.integers(n, size=(len(faulty), k))
+            faulty = faulty[(np.diff(np.sort(drawn, axis=1), axis=1) == 0).any(axis=1)]
+        return edges
+    return np.array([random.choice(n, k, replace=False) for _ in range(m)], dtype=np.int64).reshape(m, k)
 
 
 def _swap_away_faults(edges: Ints, n: int, random: np.random.Generator) -> bool:

@@ -20,14 +20,14 @@ from cavity.inference.weights import log_prior, log_weight
 from cavity.structure.embedding.darts import search
 from cavity.structure.embedding.faces import Embedding, _seams, embed, plainly_crossed
 
-MATCHING, MATCHING_PLANE, MATCHING_TORUS, SLOWEST_MATCHING, SEAMS_BOND = 5e-4, 1.5e-8, 3e-8, 4e-9, 1e-7
+MATCHING, MATCHING_PLANE, MATCHING_TORUS, SLOWEST_MATCHING, SEAMS_BOND = 5e-4, 1.5e-8, 3e-8, 5e-9, 1e-7
 
 _METHOD = "matching"
 _MOST_FACTORS_EACH, _FEW_FIELDS, _BOND_BYTES = 12, 4, 1000
 # A bond this much stronger than any that a state must break counts as no stronger, which leaves digits for the others.
 _CAP = 256.0
 # A domain wall is moved until so many matchings have not shortened it, and so many walls in a row may bring no gain.
-_IDLE_MOVES, _IDLE_WALLS = 2, 40
+_IDLE_MOVES, _IDLE_WALLS = 2, 15
 _HEADROOM, _ROUNDING = 2.0, 1e-14
 
 

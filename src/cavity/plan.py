@@ -144,7 +144,9 @@ class Plan:
             Budget(**self._limits) as budget,
             explaining(self.model, self._route.graph, self._route.conditions, budget),
         ):
-            return self._route.solver(self._route.conditions, Request("posterior", method, budget)).cost(budget)
+            only_states = isinstance(method, Method) and "posterior" not in method.questions
+            request = Request("best_state" if only_states else "posterior", method, budget)
+            return self._route.solver(self._route.conditions, request).cost(budget)
 
     def __repr__(self) -> str:
         return f"<Plan: an exact answer takes {self.cost}{'' if self.exact else ', so queries will use other methods'}>"

@@ -60,6 +60,7 @@ def verdict(answer: Answer) -> str:
         words += f" {sampling.effective:.0f} effective samples give {sampling.log_z:.10g} ± {sampling.log_z_error:.2g}."
     elif sampling and not sampling.positive:
         words += f" Among {sampling.drawn} samples none of positive weight was found."
+    words += f" {answer.advice}." * bool(answer.advice and not is_reliable(answer))
     return words + (f" An exact answer needs {answer.exact_cost}." if answer.exact_cost else "")
 
 

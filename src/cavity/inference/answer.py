@@ -30,6 +30,7 @@ class Answer:
     `exact_cost` is set if an exact answer was passed over for its cost. `sampling` has the samples' own estimates
     and standard errors, if any were drawn. `interrupted` says that Ctrl-C ended the work.
     `exact_marginals` marks the variables whose marginals are exact in an answer that is not.
+    `advice` names something that might give a better answer.
     """
 
     guarantee: Guarantee
@@ -42,6 +43,7 @@ class Answer:
     interrupted: bool = False
     exact_marginals: Bools | None = None
     error_bars: ErrorBars | Deferred = UNKNOWN
+    advice: str = ""
 
     @property
     def bars(self) -> ErrorBars:
@@ -80,4 +82,5 @@ class Answer:
         trust += doubt
         trust += ", no sample of positive weight was found" * bool(self.sampling and not self.sampling.positive)
         price = f"; an exact answer needs {self.exact_cost}" if self.exact_cost else ""
+        price += f"; {self.advice}" * bool(self.advice and (doubt or not self.converged))
         return f"<{type(self).__name__}: {headline}, {trust}, by {self.method}{price}>"

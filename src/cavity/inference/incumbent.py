@@ -52,6 +52,11 @@ class Incumbent:
         self.upper, self._slack, self._bounder = self.log_weight, 0.0, method
 
     @property
+    def rounding(self) -> float:
+        """What `upper` was raised by, as far as that may count toward a proof."""
+        return self._slack / 2
+
+    @property
     def proved(self) -> bool:
         return self.log_weight > -math.inf and self.log_weight >= self.upper - self._slack
 

@@ -12,16 +12,14 @@ from questions import check_every_question
 import cavity as cv
 from cavity._core.budget import Budget
 from cavity.inference.auto.choice import solve
-from cavity.inference.simplify.expansion import expanded
+from cavity.inference.simplify.expansion import through_simplified
 from cavity.inference.simplify.reduction import simplify
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import graph_of
 
 
 def always_simplified(graph, conditions, request):
-    if (simple := simplify(graph, conditions, request.budget)) is None:
-        return solve(graph, conditions, request)
-    return expanded(graph, conditions, simple, solve(simple.graph, simple.conditions, replace(request, order=None)))
+    return through_simplified(graph, conditions, request.budget, lambda *simple: solve(*simple, request))
 
 
 @pytest.fixture
@@ -89,4 +87,4 @@ def test_a_long_cycle_of_implications_is_one_variable(rng):
 def test_fixing_a_bit_can_bring_ties_to_light():
     model = cv.Model([2] * 6, [cv.Parity([[0, 1, 2], [0, 2, 3], [1, 3, 4]]), cv.Ising([[1, 5], [3, 5]], 0.5)])
     simple = simplified(model, evidence={0: 0})
-    assert (simple.graph.size, simple.merged, [len(group) for group in simple.graph.groups]) == (2, True, [1])
+    assert (simple.graph.size, [len(group) for group in simple.graph.groups]) == (2, [1])

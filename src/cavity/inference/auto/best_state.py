@@ -1,64 +1,69 @@
-"""The best state of a wide model that can be found, and a certain bound on all the others."""
+"""The best state of a wide model: simplify it, and give each component to the methods that its structure allows."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from cavity._core.errors import OutOfTime, TooLargeError
-from cavity.inference import cost_model
-from cavity.inference.elimination.junction.scheme import Scheme, Want
-from cavity.inference.methods.junction_tree import JunctionSolver
-from cavity.inference.methods.orders import Orders
+from cavity.inference.auto.division import divide, hasty
+from cavity.inference.auto.in_turn import MOST_COMPONENTS, firsts_of_components, in_turn
+from cavity.inference.auto.portfolio import Portfolio
+from cavity.inference.auto.wide import WideSolver
+from cavity.inference.cuts.submodular import minimum_cut
+from cavity.inference.incumbent import Incumbent
 from cavity.inference.methods.protocol import Outcome, Request
-from cavity.inference.methods.searching import bound_search
-from cavity.inference.optimise.search import Search
+from cavity.inference.simplify.expansion import through_simplified
+from cavity.models.conditions import Conditions
+from cavity.structure.graph import FactorGraph
 
-# Shares of the time that is left: for planning, a first search, broken constraints, and each bound, with its sweeps.
-_PLANNING, _FIRST_SEARCH, _REPAIR, _IBOUND_STAGES = 0.1, 0.02, 0.2, ((0.005, 12), (0.04, 24), (0.25, 12))
-# On a large model, nothing mends broken constraints as quickly as the focused walk.
-_REPAIR_ALONE = 0.7
-# The search for an order goes on between bounds, if an exact run is at most this many times too long.
-_LATER_PLANNING, _WITHIN_REACH = 0.06, 30
-# Between spins a bound seldom closes, and the search makes better use of the time.
-_SHARE_FOR_SPINS = 0.3
+# A smaller model is likely to be solved by a junction tree that needs no planning.
+_WORTH_CUTTING = 500
+# The share of a time limit after which the cut gives way, so that there is some state to show.
+_CUTTING_SHARE = 0.7
 
 
-def improve_search(search: Search, orders: Orders, request: Request, rng: np.random.Generator) -> Outcome | None:
-    """Spend the search's time on it. Returns the exact answer instead, if one comes within reach."""
-    if not search.proved and orders.affordable(_PLANNING, search.seconds_left):
-        with suppress(OutOfTime, TooLargeError):
-            scheme = orders.search(_PLANNING / 4, Want.NOTHING) if request.anytime else None
-            search.improve(_FIRST_SEARCH)
-            if scheme is None:
-                search.make_possible(_REPAIR)
-                scheme = _climb(search, orders, request, rng)
-            if scheme is not None and not search.proved:
-                with request.budget.within(math.inf, request.budget.report) as stage:
-                    return JunctionSolver.of(scheme).solve(replace(request, budget=stage))
-    else:
-        search.make_possible(_REPAIR_ALONE)
-    search.improve(1.0)
-    return None
+def by_minimum_cut(graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome | None:
+    """None unless the default is asked for the best state of a large submodular model with loops."""
+    if request.question != "best_state" or request.approximate or graph.size <= _WORTH_CUTTING:
+        return None
+    if not (graph.plainly_loopy and graph.binary):
+        return None
+    incumbent, whole = Incumbent(graph, conditions), request.budget.patient(request.seconds)
+    with whole.within(_CUTTING_SHARE * whole.seconds_left, whole.report) as budget:
+        for _ in minimum_cut(incumbent, budget) or ():
+            if budget.out_of_time:
+                break
+    return Outcome.of(incumbent) if incumbent.proved else None
 
 
-def _climb(search: Search, orders: Orders, request: Request, rng: np.random.Generator) -> Scheme | None:
-    """Bound with ever larger clusters, until that gives a proof or a better order makes an exact run fit."""
-    budget = request.budget
-    for number, (share, sweeps) in enumerate(_IBOUND_STAGES):
-        if search.proved:
-            break
-        near = request.anytime and orders.seconds < _WITHIN_REACH * search.seconds_left
-        if number and near and (scheme := orders.search(_LATER_PLANNING, Want.NOTHING)) is not None:
-            return scheme
-        seconds = share * search.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0)
-        plan = orders.clusters(seconds / sweeps / cost_model.MAXIMISING_SWEEPS)
-        # On a large model, one sweep is still worth having.
-        if plan is None and share == _IBOUND_STAGES[-1][0]:
-            plan, sweeps = orders.clusters(seconds / cost_model.MAXIMISING_SWEEPS), 1
-        if plan is not None:
-            with budget.within(math.inf if budget.time_limit is None else 1.5 * seconds, budget.report) as stage:
-                bound_search(search, plan, sweeps, stage, rng)
-            search.count(seconds)
-    return None
+def best_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcome:
+    """`planned` says that the junction tree has been given all the time that it may have."""
+
+    def solve(graph: FactorGraph, conditions: Conditions) -> Outcome:
+        if graph is wide.graph:
+            return _Simple(graph, conditions, wide.refused, wide.best_order, planned=planned).solve(request)
+        return divide(graph, conditions, hasty(graph, request), partial(_Simple, planned=False)).solve(request)
+
+    return through_simplified(wide.graph, wide.conditions, request.budget, solve)
+
+
+@dataclass(frozen=True)
+class _Simple(WideSolver):
+    """A part that is as simple as it will get."""
+
+    planned: bool = True
+
+    def solve(self, request: Request) -> Outcome:
+        graph, conditions = self.graph, self.conditions
+        if not self.planned and len(firsts_of_components(graph)) > MOST_COMPONENTS:
+            thorough = replace(request, method=None, allowed=request.seconds)
+            return divide(graph, conditions, thorough, _Simple).solve(request)
+        return in_turn(graph, conditions, request, self._optimise)
+
+    def _optimise(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:
+        wide = WideSolver(graph, conditions, self.refused, self.best_order if graph is self.graph else None)
+        return Portfolio(wide, request, planned=self.planned).solve()

@@ -96,6 +96,7 @@ def _joint_trust(graph: FactorGraph, parts: Sequence[tuple[Ints, Outcome]], whol
         method=names,
         bounds=(certain + sum(trust.bounds[0] for trust in trusts), certain + sum(trust.bounds[1] for trust in trusts)),
         sampling=sampling,
+        advice=max(trust.advice for trust in trusts),
         interrupted=any(trust.interrupted for trust in trusts),
         exact_marginals=exact,
         error_bars=Deferred(partial(_summed_bars, trusts, graph.size)),

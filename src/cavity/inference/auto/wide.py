@@ -1,5 +1,6 @@
-"""The default for a part that is too wide for the junction tree: determinants, the ladder of estimates, or a search."""
+"""The default for a part that is too wide for the junction tree: determinants, or the ladder of estimates."""
 
+from cavity.inference.auto.in_turn import in_turn
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,8 +26,6 @@ from cavity.models.conditions import NO_CONDITIONS, Conditions
 from cavity.structure.components import label_components, restrict
 from cavity.structure.graph import FactorGraph
 
-# Up to this many components get a ladder each, since each may need another method and has phases of its own.
-_MOST_COMPONENTS = 32
 # A plan's queries skip the checks if its couplings alone leave BP's errors within this share of what is small.
 _MARGIN = 0.5
 
@@ -50,10 +49,6 @@ class WideSolver(Solver):
 
     def solve(self, request: Request) -> Outcome:
         graph, conditions = self.graph, self.conditions
-        if request.question == "best_state":
-            everyone = np.ones(graph.size, dtype=np.bool_)
-            orders = Orders(graph, conditions, request.budget, self.best_order, self.refused, everyone)
-            return run_search(self, "search", request, lambda search, rng: improve_search(search, orders, request, rng))
         benign = self.repeated and not request.planning and self._is_benign(request.budget)
         told = len(conditions.observed) or conditions.likelihoods
         if not (request.planning or (benign and told)) and (exact := by_determinants(graph, conditions, request)):
@@ -62,29 +57,13 @@ class WideSolver(Solver):
             outcome = LoopySolver(graph, conditions).solve(request)
             if request.planning or outcome.trust.converged:
                 return replace(outcome, trust=replace(outcome.trust, exact_cost=self.refused))
-        labels = graph.keep(label_components)
-        firsts = np.flatnonzero((labels == np.arange(graph.size)) & (graph.degrees > 0))
-        if not 1 < len(firsts) <= _MOST_COMPONENTS:
-            return Ladder(graph, conditions, request, self.refused, self.best_order).solve()
-        return self._each_component(np.where(graph.degrees > 0, labels, firsts[0]), request)
+        return in_turn(graph, conditions, request, self._estimate)
 
-    def _each_component(self, labels: Indices, request: Request) -> Outcome:
-        parts, budget, left = list[tuple[Ints, Outcome]](), request.budget, self.graph.size
-        for first in np.unique(labels).tolist():
-            part = restrict(self.graph, self.conditions, labels == first)
-            size, hurried = part.graph.size, any(outcome.trust.interrupted for _, outcome in parts)
-            seconds = 0.0 if hurried else budget.seconds_left * size / left
-            with budget.within(seconds, budget.report, strict=False) as stage:
-                own = replace(request, budget=stage, patience=request.patience * size / self.graph.size)
-                try:
-                    outcome = by_determinants(part.graph, part.conditions, own)
-                    outcome = outcome or Ladder(part.graph, part.conditions, own, self.refused, None).solve()
-                except Impossible as proof:
-                    raise proof.within(part.variables) from None
-            parts.append((part.variables, outcome))
-            left -= size
-        parts.sort(key=lambda each: each[1].trust.guarantee != "exact")
-        return combined(self.graph, self.conditions, parts, request.question)
+    def _estimate(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:
+        if graph is self.graph:
+            return Ladder(graph, conditions, request, self.refused, self.best_order).solve()
+        exact = by_determinants(graph, conditions, request)
+        return exact or Ladder(graph, conditions, request, self.refused, None).solve()
 
     def _is_benign(self, budget: Budget) -> bool:
         """Between soft pairs, evidence and fields only weaken the correlations that run round loops."""

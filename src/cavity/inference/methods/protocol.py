@@ -1,13 +1,14 @@
 """What every method has in common: it declares its questions, predicts its cost and returns an outcome."""
 
+from cavity.inference.incumbent import Incumbent
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -69,6 +70,11 @@ class Outcome:
     log_weight: float = math.nan
     states: Indices = field(default_factory=lambda: np.empty(0, dtype=np.int32))
     beliefs: Beliefs | None = None
+
+    @staticmethod
+    def of(incumbent: Incumbent, **trust: Any) -> "Outcome":
+        assert incumbent.states is not None
+        return Outcome(replace(incumbent.trust, **trust), log_weight=incumbent.log_weight, states=incumbent.states)
 
     @property
     def posterior(self) -> Solution:

@@ -1,5 +1,6 @@
 """A search for the best state, with mini-buckets to give it a start and a bound."""
 
+from cavity.inference.incumbent import Incumbent
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -46,11 +47,17 @@ def bound_search(search: Search, plan: Clusters, sweeps: int, budget: Budget, rn
 
 
 def run_search(
-    solver: Solver, name: str, request: Request, work: Callable[[Search, np.random.Generator], Outcome | None]
+    solver: Solver,
+    name: str,
+    request: Request,
+    work: Callable[[Search, np.random.Generator], Outcome | None],
+    known: Incumbent | None = None,
 ) -> Outcome:
     """Start a search, and let `work` improve it or solve the model outright. Ctrl-C keeps the best state so far."""
     problem, rng = Problem.of(solver.graph, solver.conditions, request.budget), request.generator()
     search = Search(problem, request.start(solver.graph), rng)
+    if known is not None:
+        search.adopt(known)
     trust = Answer(guarantee="bounded", method=name, exact_cost=solver.exact_cost, residuals=search.run.residuals)
     beliefs = search.run.beliefs
     try:
@@ -58,6 +65,8 @@ def run_search(
             return exact
     except KeyboardInterrupt:
         trust = replace(trust, interrupted=True)
+        if known is not None:
+            search.adopt(known)
     if search.proved:
         trust = replace(trust, guarantee="exact", exact_cost=None)
     elif search.log_weight == -math.inf:

@@ -71,11 +71,5 @@ class _RelaxationSolver(Solver):
             if incumbent.states is None:
                 raise
             interrupted = True
-        assert incumbent.states is not None
-        trust = replace(
-            incumbent.trust,
-            converged=incumbent.proved or relaxation.stalled,
-            residuals=np.array(relaxation.progress),
-            interrupted=interrupted,
-        )
-        return Outcome(trust, log_weight=incumbent.log_weight, states=incumbent.states)
+        converged, residuals = incumbent.proved or relaxation.stalled, np.array(relaxation.progress)
+        return Outcome.of(incumbent, converged=converged, residuals=residuals, interrupted=interrupted)

@@ -1,5 +1,6 @@
 """The search as a whole: ever longer rounds of annealing, crossing the replicas, and exact moves."""
 
+from cavity.inference.incumbent import Incumbent
 import copy
 import math
 import threading
@@ -96,6 +97,10 @@ class Search:
             self.upper, self._rounding = upper, min(2 * rounding, 1e-10 * (abs(upper) + 10))
         for other in states:
             absorb(self._land, self.best, other)
+
+    def adopt(self, known: Incumbent) -> None:
+        """Learn what other methods have found."""
+        self.learn(known.upper, [] if known.states is None else [known.states], known.rounding)
 
     def make_possible(self, share: float) -> None:
         """If the best state breaks a hard constraint, look for one that does not."""

@@ -18,7 +18,7 @@ from cavity.inference.planar.bonds import Bonds, read_bonds
 from cavity.inference.planar.costs import planning_seconds
 from cavity.inference.weights import log_prior, log_weight
 from cavity.structure.embedding.darts import search
-from cavity.structure.embedding.faces import Embedding, _seams, embed, plainly_crossed
+from cavity.structure.embedding.faces import Embedding, find_seams, embed, plainly_crossed
 
 MATCHING, MATCHING_PLANE, MATCHING_TORUS, SLOWEST_MATCHING, SEAMS_BOND = 5e-4, 1.5e-8, 3e-8, 5e-9, 1e-7
 
@@ -158,6 +158,6 @@ def _matching_seconds(bonds: int, *, torus: bool) -> float:
 
 def _random_seams(bonds: Bonds, embedding: Embedding, rng: np.random.Generator) -> list[Ints]:
     """Seams pass near the first spin of each torus. The last bond of one is on no other."""
-    pairs = _seams(rng.permutation(bonds.spins)[bonds.edges], bonds.spins, embedding.starts, embedding.darts)
+    pairs = find_seams(rng.permutation(bonds.spins)[bonds.edges], bonds.spins, embedding.starts, embedding.darts)
     assert pairs is not None
     return [seam for pair in pairs for seam in pair]

@@ -1,5 +1,6 @@
 """The answer for a model, from that for its simplified form."""
 
+from cavity._core.errors import Impossible
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,13 +13,26 @@ from cavity._core.budget import Budget
 from cavity.inference.methods.protocol import Outcome
 from cavity.inference.samples import Samples
 from cavity.inference.sampling.draw import draw_samples
-from cavity.inference.simplify.reduction import Simplified
+from cavity.inference.simplify.reduction import Simplified, simplify
 from cavity.inference.solution import Solution, Stability, WholeSolution
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
 
-def expanded(graph: FactorGraph, conditions: Conditions, simple: Simplified, outcome: Outcome) -> Outcome:
+def through_simplified(
+    graph: FactorGraph, conditions: Conditions, budget: Budget, solve: Callable[[FactorGraph, Conditions], Outcome]
+) -> Outcome:
+    """Solve the simplest form of a model, which may be the model itself."""
+    if (simple := simplify(graph, conditions, budget)) is None:
+        return solve(graph, conditions)
+    try:
+        return _expanded(graph, conditions, simple, solve(simple.graph, simple.conditions))
+    except Impossible:
+        # The proof names a variable of the simpler model, which means nothing here.
+        raise Impossible from None
+
+
+def _expanded(graph: FactorGraph, conditions: Conditions, simple: Simplified, outcome: Outcome) -> Outcome:
     trust, scale = outcome.trust, simple.log_scale
     trust = replace(trust, bounds=(trust.bounds[0] + scale, trust.bounds[1] + scale))
     if (sampling := trust.sampling) is not None and sampling.log_z is not None:

@@ -1,5 +1,7 @@
 """Propagating hard constraints, merging tied variables, and recognising the factors that are left."""
 
+from cavity.inference.parity.checks import only_checks
+from cavity.inference.parity.checks import fixed_by_parity
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,46 +29,47 @@ _LARGEST_TABLE, _LARGEST_GROUP = 1 << 12, 1 << 25
 _ROUNDS, _WORTH_ANOTHER = 12, 0.002
 # Propagation stops after it has looked at so many members of tables.
 _PROPAGATION_WORK = 2e8
+_PARITY_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Simplified:
-    """Each state of `graph` stands for one of the model's, whose log weight is `log_scale` more. No other has weight.
-
-    `merged` says whether some variables were tied.
-    """
+    """Each state of `graph` stands for one of the model's, whose log weight is `log_scale` more. No other has weight."""
 
     graph: FactorGraph
     conditions: Conditions
     substitution: Substitution
     log_scale: float = 0.0
-    merged: bool = False
 
 
 def simplify(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simplified | None:
     """None if there is nothing to gain. Raises `Impossible` if some variable is left no state."""
-    found = None
+    found, size = None, graph.size
+    if not budget.out_of_time and (kinds := recognised(graph)) is not graph:
+        found, graph = Simplified(kinds, conditions, Substitution.identity(graph.cardinalities, graph.offsets)), kinds
     for _ in range(_ROUNDS):
         try:
             step = None if budget.out_of_time else _step(graph, conditions, budget)
         except Impossible as proof:
-            raise (proof if found is None else Impossible()) from None
+            raise (proof if graph.size == size else Impossible()) from None
         if step is None:
             break
         if found is not None:
             substitution, log_scale = found.substitution.then(step.substitution), found.log_scale + step.log_scale
-            step = replace(step, substitution=substitution, log_scale=log_scale, merged=found.merged or step.merged)
+            step = replace(step, substitution=substitution, log_scale=log_scale)
         found, removed, graph, conditions = step, graph.size - step.graph.size, step.graph, step.conditions
         if removed < _WORTH_ANOTHER * graph.size:
             break
-    if found is None and not budget.out_of_time and (kinds := recognised(graph)) is not graph:
-        return Simplified(kinds, conditions, Substitution.identity(graph.cardinalities, graph.offsets))
     return found
 
 
 def _step(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simplified | None:
     if not graph.hard:
         return None
+    # Checks alone have a solver of their own. Among other factors, elimination shows what they fix.
+    seconds = min(_PARITY_SECONDS, budget.seconds_left / 10)
+    fixed = None if only_checks(graph) else fixed_by_parity(graph, conditions, seconds, budget)
+    conditions = conditions if fixed is None else conditions.observing(*fixed)
     allowed = _propagated(graph, log_prior(graph, conditions).logs > -np.inf, budget)
     firsts = equivalent_states(graph, allowed)
     if firsts is not None and (defeated := self_defeating(graph, firsts)).any():
@@ -127,7 +130,7 @@ def _rewritten(
     log_scale = math.fsum(float(table.log_potentials.sum()) for table in likelihoods if not table.arity)
     blocks = [*recognised_blocks(filter(len, kept), sizes), *_masks(sizes, allowed)]
     assumed = replace(NO_CONDITIONS, beta=conditions.beta, likelihoods=tuple(t for t in likelihoods if t.arity))
-    return Simplified(FactorGraph(sizes, blocks), assumed, substitution, log_scale, merged=bool(len(followers)))
+    return Simplified(FactorGraph(sizes, blocks), assumed, substitution, log_scale)
 
 
 def _substituted(block: Block, substitution: Substitution) -> Iterator[Block]:

@@ -33,7 +33,7 @@ def embed(edges: Ints, n: int, *, tori: bool = True) -> Embedding | None:
     if around is None:
         return None
     starts, darts = orbits(around[np.arange(len(around)) ^ 1])
-    seams = _seams(edges, n, starts, darts)
+    seams = find_seams(edges, n, starts, darts)
     return None if seams is None else Embedding(starts, darts, seams)
 
 
@@ -76,7 +76,7 @@ def _by_component(edges: Ints, n: int) -> Ints | None:
     return around if fill(np.flatnonzero(plain), plane_rotation(edges[plain], n)) else None
 
 
-def _seams(edges: Ints, n: int, starts: Ints, darts: Ints) -> list[tuple[Ints, Ints]] | None:
+def find_seams(edges: Ints, n: int, starts: Ints, darts: Ints) -> list[tuple[Ints, Ints]] | None:
     """By Euler's formula, a spanning tree and one of the dual leave over two edges for each handle.
 
     None if a component has more than one. The dual's tree takes first the edges that would close long cycles.

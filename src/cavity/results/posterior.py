@@ -15,6 +15,7 @@ from cavity._core.labelled import plain_array
 from cavity.inference.answer import Answer, Guarantee
 from cavity.inference.auto.pruned import sample_of
 from cavity.inference.solution import Solution, Stability
+from cavity.inference.surveys.solution import SurveySolution
 from cavity.models.model import Model
 from cavity.results.bethe_terms import BetheTerms, bethe_arrays
 from cavity.results.factor_names import block_number
@@ -120,6 +121,22 @@ class Posterior(PartitionFunction, OfModel, Queries):
         if self.beta:
             return -self.log_z / self.beta + 0.0
         return math.copysign(math.inf, -self.log_z) if self.log_z else self.energy
+
+    @property
+    def complexity(self) -> float | None:
+        """From `SurveyPropagation`, ln of the number of clusters of solutions in the whole formula, and else None.
+
+        It is 0 if the surveys are trivial. A negative value suggests that there is no solution, and proves nothing.
+        """
+        return self.solution.complexity if isinstance(self.solution, SurveySolution) else None
+
+    @property
+    def biases(self) -> Floats | None:
+        """From `SurveyPropagation`, an (n, 3) array, and else None.
+
+        A row has the shares of the clusters in which a variable is frozen to 0, frozen to 1, and free.
+        """
+        return self.solution.biases if isinstance(self.solution, SurveySolution) else None
 
     @cached_property
     def bethe_terms(self) -> BetheTerms:

@@ -1,0 +1,1 @@
+"""Formulas of clauses: survey propagation, decimation and a focused walk."""

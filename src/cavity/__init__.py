@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from cavity.inference.methods.bp import BP
     from cavity.inference.methods.join_graph import JoinGraph
     from cavity.inference.methods.mini_buckets import MiniBuckets
+    from cavity.inference.methods.survey_propagation import SurveyPropagation
     from cavity.inference.methods.tree_reweighted import TreeReweighted
     from cavity.inference.methods.trws import TRWS
     from cavity.io.adapters.foreign import as_model
@@ -68,6 +69,7 @@ _HOMES = {
     "inference.methods.bp": ("BP",),
     "inference.methods.join_graph": ("JoinGraph",),
     "inference.methods.mini_buckets": ("MiniBuckets",),
+    "inference.methods.survey_propagation": ("SurveyPropagation",),
     "inference.methods.tree_reweighted": ("TreeReweighted",),
     "inference.methods.trws": ("TRWS",),
     "inference.auto.exact": ("Exact",),
@@ -116,7 +118,8 @@ __all__ = [
     "ContradictionError", "Count", "Curve", "DisorderAverage", "Distance", "Exact", "FilteredSequences", "Fit",
     "FormatError", "HiddenMarkov", "Interrupted", "Ising", "JoinGraph", "MiniBuckets", "Model", "NoisyOr",
     "OnlineFilter", "Parity", "PartitionFunction", "Plan", "Population", "Posterior", "Potts", "RowPosteriors",
-    "RowStates", "SequencePosteriors", "Table", "TaskError", "TooLargeError", "TreeReweighted", "as_model", "codes",
+    "RowStates", "SequencePosteriors", "SurveyPropagation", "Table", "TaskError", "TooLargeError", "TreeReweighted",
+    "as_model", "codes",
     "cut_weight", "disorder_average", "draw", "examples", "fit", "graphs", "infer", "ising", "iterate", "kernels",
     "most_probable", "network", "partition_function", "population_dynamics", "potts", "prepare", "read",
     "read_evidence", "read_query", "read_result", "read_rows", "sensitivity", "sweep", "top_states", "unroll", "write",

@@ -13,6 +13,8 @@ from cavity.inference.methods.bp import LoopySolver
 from cavity.inference.methods.protocol import Method
 
 METHODS = [kind for name in cv.__all__ if isinstance(kind := getattr(cv, name), type) and issubclass(kind, Method)]
+# Survey propagation takes only clauses, and has tests of its own.
+METHODS.remove(cv.SurveyPropagation)
 MODEL = cv.ising(cv.graphs.lattice((4, 4)), 0.1, fields=0.2)
 QUESTIONS = {
     "posterior": lambda method: cv.infer(MODEL, method=method).marginals,

@@ -36,6 +36,7 @@ class MethodName(StrEnum):
     TREE_REWEIGHTED = "tree-reweighted"
     BOUNDARY_MPS = "boundary-mps"
     TRWS = "trw-s"
+    SURVEY_PROPAGATION = "survey-propagation"
 
 
 class BasicMethodName(StrEnum):
@@ -58,7 +59,7 @@ class Task(StrEnum):
 _METHODS = dict(
     zip(
         MethodName,
-        ("BP", "Exact", "BP", "JoinGraph", "MiniBuckets", "TreeReweighted", "BoundaryMPS", "TRWS"),
+        ("BP", "Exact", "BP", "JoinGraph", "MiniBuckets", "TreeReweighted", "BoundaryMPS", "TRWS", "SurveyPropagation"),
         strict=True,
     )
 )

@@ -10,16 +10,21 @@ import batches
 import calibration
 import cluster
 import curves
+import cuts
 import decoding
 import default_call
 import exact
+import formulas
 import glasses
 import kinds
 import lattices
 import learning
 import limits
+import parity
 import planar
 import plans
+import proofs
+import random_formulas
 import reading
 import scaling
 import scoreboard
@@ -69,6 +74,15 @@ PARTS = {
     "default": default_call.beside_bp,
     "labels": default_call.labelled_image,
     "map": scoreboard.best_states,
+    "cuts": cuts.binary,
+    "expansion": cuts.many_labels,
+    "proofs": proofs.best_states,
+    "gset-minute": glasses.gset_minute,
+    "sudoku": formulas.sudokus,
+    "assignment": parity.assignment,
+    "xorsat": parity.xorsat,
+    "counts": formulas.counts,
+    "random-sat": random_formulas.random_sat,
     "threads": scaling.threads,
     "size": scaling.size,
     "start-up": start_up.start_up,
@@ -91,6 +105,11 @@ WITHOUT_DATA = (
     "wide",
     "limits",
     "sweeps",
+    "cuts",
+    "sudoku",
+    "assignment",
+    "xorsat",
+    "random-sat",
     "disorder",
     "slices",
     "threads",

@@ -19,7 +19,7 @@ from cavity.inference.cost_model import Cost
 from cavity.inference.methods.protocol import Method, Request
 from cavity.io.adapters.foreign import as_model
 from cavity.models.conditions import Conditions, Evidence
-from cavity.models.model import Model
+from cavity.models.model import Model, refuse_projection
 from cavity.questions import posterior_of
 from cavity.results.posterior import Posterior
 from cavity.results.rows import RowCounts, RowPosteriors, RowStates
@@ -191,6 +191,7 @@ class Plan:
         8
         """
         model = as_model(model)
+        refuse_projection(model)
         _require_same_structure(model, self.model)
         return Plan(model, self.evidence, vars(self).get("_route", self._planned), self._limits, self._trees, True)
 

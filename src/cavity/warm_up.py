@@ -17,20 +17,30 @@ from cavity.factors.clause import Clause
 from cavity.factors.conformance import check_kernels
 from cavity.factors.count import Count
 from cavity.factors.distance import Distance
+from cavity.factors.ising import Ising
 from cavity.factors.noisy_or import NoisyOr
+from cavity.factors.parity import Parity
 from cavity.factors.table import Table
 from cavity.factors.turned_noisy_or import noisy_or_at
 from cavity.inference.auto.exact import Exact
 from cavity.inference.auto.tempered import tempered_estimates
 from cavity.inference.bp.loopy.settings import Schedule
+from cavity.inference.cuts.expansion import expansion_moves
+from cavity.inference.cuts.submodular import minimum_cut
+from cavity.inference.dual.relaxation import Relaxation
+from cavity.inference.dual.remainder import Remainder
+from cavity.inference.incumbent import Incumbent
 from cavity.inference.methods.boundary_mps import BoundaryMPS
 from cavity.inference.methods.bp import BP
 from cavity.inference.methods.join_graph import JoinGraph
 from cavity.inference.methods.mini_buckets import MiniBuckets
 from cavity.inference.methods.protocol import Request
+from cavity.inference.methods.survey_propagation import SurveyPropagation
 from cavity.inference.methods.tree_reweighted import TreeReweighted
+from cavity.inference.methods.trws import TRWS
+from cavity.inference.proofs.prover import Prover
 from cavity.learning.fitting import fit
-from cavity.models.conditions import Conditions
+from cavity.models.conditions import NO_CONDITIONS, Conditions
 from cavity.models.model import Model
 from cavity.models.spin_models import ising
 from cavity.physics.population import population_dynamics
@@ -39,7 +49,7 @@ from cavity.plan import prepare
 from cavity.questions import infer
 from cavity.results.posterior import Posterior
 from cavity.sequences.hidden_markov import HiddenMarkov
-from cavity.structure.graph import FactorGraph
+from cavity.structure.graph import FactorGraph, graph_of
 
 # Kernels run on probabilities at the first, and on logarithms at the second.
 _BETAS = (0.3, 1000.0)
@@ -69,7 +79,7 @@ def _steps() -> Iterator[Callable[[], object]]:
         yield from (partial(ask, build) for ask in (_trees, _junction_trees, _bounds, _searches, _large_models))
         yield from (partial(_propagation, build, schedule) for schedule in get_args(Schedule))
     yield from (partial(_huge_factor, 2, 18), partial(_huge_factor, 3, 12), _dense, _constraints, _codes, _fits)
-    yield from (_networks, _lattices)
+    yield from (_networks, _lattices, _parities, _relaxations, _optimisers, _surveys)
     yield from (partial(_rarer_kind, build) for build in (_counts, _noisy_ors, _turned_noisy_ors, _distances))
 
 
@@ -211,6 +221,46 @@ def _constraints() -> None:
     scopes = rng.random((630, 150)).argsort(axis=1)[:, :3]
     most_probable(Model([2] * 150, [Clause(scopes, negated=rng.random(scopes.shape) < 0.5)]), memory="10MB", rng=0)
     infer(Model([2] * 4, [Clause(graphs.chain(4, periodic=True))]), evidence={0: 0}, method=Exact())
+
+
+def _parities() -> None:
+    """A gap is substituted by columns in the first, and by rows in the second, which has several panels."""
+    wide = np.random.default_rng(0).random((120, 400)).argsort(axis=1)[:, :100]
+    for scopes in (graphs.lattice(3, 3), wide):
+        infer(Model([2] * 600, [Parity(scopes), Table([0], [1, 2])]))
+
+
+def _relaxations() -> None:
+    for q in (3, 5):
+        for beta in (1.0, 1e30):
+            most_probable(_tables(q, graphs.lattice(3, 3)), beta=beta, method=TRWS())
+    triples = Ising([[0, 1, 2], [1, 2, 3], [0, 2, 3], [0, 1, 3]], [1.0, 1.5, 0.7, -1.1])
+    most_probable(Model([2] * 4, [triples, Ising([[0, 1], [1, 2], [0, 2]], -1.0)]), method=TRWS())
+
+
+def _optimisers() -> None:
+    """Which of these a question reaches depends on what the others prove, so they are run by hand."""
+    magnet, dense = ising(graphs.lattice(3, 3), -1.0, fields=0.1), _spins(np.transpose(np.triu_indices(22, 1)))
+    for model, engine in (
+        (magnet, minimum_cut),
+        (magnet, expansion_moves),
+        (dense, lambda *work: Prover(*work).steps()),
+        (_distances(graphs.lattice(3, 3)), _undecided),
+        (_tables(3, graphs.lattice(3, 3)), _undecided),
+    ):
+        list(engine(Incumbent(graph_of(model), NO_CONDITIONS), Budget().counting(None)) or ())
+    most_probable(ising(graphs.random_regular(150, 5, rng=0), -1.0), memory="10MB", rng=0)
+
+
+def _undecided(incumbent: Incumbent, budget: Budget) -> Iterator[None]:
+    yield from (relaxation := Relaxation(incumbent, budget)).tighten(max_sweeps=1)
+    Remainder(relaxation).undecided()
+
+
+def _surveys() -> None:
+    ring = Model([2] * 40, [Clause(graphs.chain(40, periodic=True))])
+    infer(ring, evidence={0: 0}, method=SurveyPropagation())
+    most_probable(ring, evidence={0: 0}, method=SurveyPropagation())
 
 
 def _ensembles() -> None:

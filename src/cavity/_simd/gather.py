@@ -114,7 +114,7 @@ def prefetch(_typing: Any, cursor: Any, index: Any) -> Any:
             address = builder.gep(context.make_array(cursor)(context, builder, args[0]).data, [args[1]])
         else:
             address = builder.gep(builder.extract_value(args[0], 0), [builder.mul(args[1], INDEX(cursor.ring.width))])
-        flag = ir.IntType(32)
+        flag, address = ir.IntType(32), builder.bitcast(address, cgutils.voidptr_t)
         signature = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
         builder.call(function, [address, flag(0), flag(2), flag(1)])

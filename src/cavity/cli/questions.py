@@ -145,7 +145,7 @@ def most_probable(
 ) -> None:
     """Print the most probable state, or on a wide model the best that a search finds in --time-limit."""
     if method in (o.MethodName.JOIN_GRAPH, o.MethodName.TREE_REWEIGHTED, o.MethodName.BOUNDARY_MPS):
-        raise ValueError(f"--method {method} finds no best state; use auto, exact, bp or mini-buckets")
+        raise ValueError(f"--method {method} finds no best state; use auto, exact, bp, mini-buckets or trw-s")
     _check_rows(rows, keep, form, output, plot or plot_convergence)
     if rows is not None and (over or query_file or top is not None or scheduler):
         raise ValueError("--rows finds one best state of all variables for each row; drop the options that ask more")

@@ -101,6 +101,89 @@ PLANNED_SCHEME, PLANNED_EDGE = 3e-4, 1e-7
 # Planning takes these bytes for each edge of the graph. A partition takes these seconds, and these for each cluster.
 CLUSTERING_EDGE_BYTES, PARTITION, PARTITIONED_CLUSTER = 350, 3.5e-4, 4e-7
 
+# Parity checks.
+# The seconds to read and solve a small system, and to read one edge.
+PARITY_CALL, PARITY_READING_EDGE = 3e-4, 4e-8
+# The seconds for a codeword in one pass: once, and for each group of bits in it. Then for a bit in finding a dimension.
+CODEWORD, CODEWORD_GROUP, SPLITTING_BIT = 1.5e-9, 6e-10, 3e-8
+
+# Linear programming.
+# The dual simplex method, in seconds: a call, and for each row or column; a pivot, and for each entry of a row and each
+# of a basis that fills in.
+SIMPLEX_CALL, SIMPLEX_LINE, PIVOT, PIVOT_ROW_ENTRY, PIVOT_BASIS_ENTRY = 1.5e-3, 1.2e-6, 1e-5, 3e-7, 2e-10
+# Branch and cut: a call; its root, for each fractional bit times √entries; a node, and for each entry.
+BRANCHING_CALL, BRANCHING_ROOT_FRACTION, BRANCHING_NODE, BRANCHING_NODE_ENTRY = 1e-2, 3e-4, 4e-3, 6e-6
+# The seconds to read a program or to check a solution: once, and for each edge. Then HiGHS's bytes for each edge.
+PROGRAM_CALL, PROGRAM_EDGE, PROGRAM_EDGE_BYTES = 1e-3, 1e-7, 600
+
+# TRW-S.
+# Seconds to set up: for each block, each edge, and each state or potential. Then for each bound and state: for each
+# block and each edge.
+TRWS_SET_UP_BLOCK, TRWS_SET_UP_EDGE, TRWS_SET_UP_ENTRY = 60e-6, 50e-9, 7e-9
+TRWS_CHECK_BLOCK, TRWS_CHECK_EDGE = 25e-6, 14e-9
+# Seconds in a sweep: for a bond, for each of its rows of lanes, and for each step of a row's message.
+TRWS_BOND, TRWS_BOND_ROW, TRWS_BOND_STEP = 8e-9, 7e-9, 1e-9
+# Seconds in a sweep, for each edge: fixed, for each state of its variable, and for each unit of its factor's work.
+TRWS_EDGE, TRWS_EDGE_STATE, TRWS_EDGE_WORK = 60e-9, 5e-9, 2.8e-9
+
+# Minimum cuts.
+# Seconds for linking a bond, for a node at the start of a flow, and for a step along an arc.
+LINKING_BOND, FLOW_NODE, FLOW_STEP = 6e-9, 4e-9, 6e-9
+# Seconds for a factor in weighing a state, and for a block in any pass.
+WEIGHING_FACTOR, CUT_BLOCK = 2.5e-9, 1e-5
+# Seconds for a bond in classifying it, and in entering it and pricing the cut; and for an entry of the prior.
+CLASSIFYING_BOND, CUTTING_BOND, PRIOR_ENTRY = 6e-9, 2.5e-8, 4e-9
+# Seconds for a bond in finding the variables to flip.
+FLIPPING_BOND = 8e-9
+# Seconds for a move, for each bond that it looks at, and for each bond or variable that it enters.
+EXPANSION_MOVE, EXPANSION_MOVE_BOND, EXPANSION_MOVE_TERM = 3e-5, 1e-9, 2.5e-8
+# Seconds for writing a bond of the layers down.
+LAYER_BOND = 1e-8
+
+# Branch and bound.
+# The seconds to turn a model into costs: once, for each group of factors, each variable of a table, and each entry.
+COSTING, COSTING_GROUP, COSTING_MEMBER, COSTING_ENTRY = 3e-4, 1e-5, 6e-8, 1e-8
+# The seconds to weigh a state, for each block.
+WEIGHING_BLOCK = 1.5e-5
+# The seconds for a unit of the kernels' work, and for a call of one with what Python does around it.
+ASCENT_WORK, ASCENT_CALL = 3e-9, 6e-5
+# The seconds to look for components: once, and for each variable of each table.
+SPLITTING, SPLITTING_MEMBER = 2e-4, 5e-8
+# The seconds of a first elimination order on a wide network, for each variable of each table.
+ORDERING_MEMBER = 3e-6
+# The seconds to set a junction tree up, beside the search for its order and its entries.
+NARROWING = 6e-4
+# The seconds for a round of reductions, and in it for each variable of each table, and each entry that is added up.
+REDUCTION, REDUCED_MEMBER, REDUCED_ENTRY = 2e-4, 1e-7, 4e-9
+# The same for an entry and an axis, in looking for dominated states.
+DOMINANCE_ENTRY = 1e-9
+
+# The SAT solver.
+# The seconds to write a literal of a clause, and the bytes that it takes here and in the SAT solver.
+ENCODING_LITERAL, LITERAL_BYTES = 1e-7, 60
+# The seconds for a pair that must differ, and for each neighbour that is looked at.
+CLIQUE_PAIR, CLIQUE_NEIGHBOUR = 1.5e-6, 3e-8
+# The seconds to hand a clause and a literal over, for a call and each of its variables, a conflict and a propagation.
+SAT_CLAUSE, SAT_LITERAL, SAT_CALL, SAT_VARIABLE, SAT_CONFLICT, SAT_PROPAGATION = 6e-7, 1e-7, 4e-5, 1e-7, 1.5e-5, 1.5e-7
+# The seconds to read a solution off, for each of the model's states in it, and for each solution before it.
+LISTED_SOLUTION, LISTED_STATE, LISTED_BEFORE = 4e-5, 2e-8, 1e-8
+# The seconds to split the classes by a solution, for each variable.
+SPLITTING_VARIABLE = 6e-8
+# The seconds to cut a component out and set it up, and for each variable and edge of the whole.
+PROJECTED_PART, PROJECTED_EDGE = 1e-3, 1e-8
+
+# Surveys.
+# Seconds for each literal of each clause: to lay it out, to sweep it, to sum the fields, and for the complexity.
+SURVEY_LAYOUT_EDGE, SURVEY_SWEEP_EDGE, SURVEY_FIELDS_EDGE, SURVEY_COMPLEXITY_EDGE = 3e-8, 2.2e-9, 6e-9, 4e-8
+# Seconds for each literal of each clause to make or cut a formula, and for each variable and once in a step.
+FORMULA_EDGE, DECIMATION_STEP_VARIABLE, DECIMATION_STEP = 2e-8, 1e-8, 6e-5
+# Seconds for each literal of each clause to set a walk up, for a flip, and for each clause of the flipped variable.
+WALK_EDGE, FLIP, FLIP_CLAUSE = 1.5e-8, 5e-8, 9e-9
+
+# Ground states of spins: a matching, and eliminating the spins of few bonds.
+MATCHING, MATCHING_PLANE, MATCHING_TORUS, SLOWEST_MATCHING, SEAMS_BOND = 5e-4, 1.5e-8, 3e-8, 5e-9, 1e-7
+CORE_EDGE = 4e-7
+
 
 @dataclass(frozen=True)
 class Cost:

@@ -15,6 +15,7 @@ from cavity.learning.em import Settings
 from cavity.learning.networks import NetworkLearner, is_network
 from cavity.learning.result import Fit
 from cavity.learning.search import Learner, search
+from cavity.models.model import refuse_projection
 from cavity.parallel.run import ExecutorLike
 from cavity.parallel.seeds import run_seed
 from cavity.parallel.spread import spread_over
@@ -132,7 +133,7 @@ def fit(
             learner = ChainLearner(model, rows, lengths, weights, held, settings, budget)
         else:
             _refuse({"lengths": lengths is not None}, "this model, which is no HiddenMarkov")
-            model = as_model(model)
+            refuse_projection(model := as_model(model))
             cases = read_cases(model, rows, weights, budget)
             if is_network(model):
                 _refuse(by_gradients, "a Bayesian network, which is fitted by EM; pseudocounts smooth its tables")

@@ -13,7 +13,7 @@ from cavity.factors.table import Table
 from cavity.io.adapters.foreign import as_model, is_pgmpy_dynamic
 from cavity.io.adapters.pgmpy_dynamic import two_slices
 from cavity.io.tables import at_positions
-from cavity.models.model import Model, near_matches
+from cavity.models.model import Model, near_matches, refuse_projection
 from cavity.sequences.hidden_markov import HiddenMarkov
 
 # A variable's name and its entries in a model's dicts.
@@ -67,6 +67,8 @@ def unroll(initial: object, transition: object = None, *, steps: int, memory: fl
         initial = _slices_of(initial) if isinstance(initial, HiddenMarkov) else two_slices(initial)
     opening = as_model(initial)
     step = opening if transition is None else as_model(transition)
+    refuse_projection(opening)
+    refuse_projection(step)
     states, groups = _whole(opening) if transition is None else _apart(opening, step)
 
     n = len(states)

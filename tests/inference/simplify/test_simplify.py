@@ -1,7 +1,5 @@
 """Simplification changes no answer."""
 
-from dataclasses import replace
-
 import kinds
 import numpy as np
 import pytest

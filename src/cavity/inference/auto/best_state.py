@@ -1,14 +1,8 @@
 """The best state of a wide model: simplify it, and give each component to the methods that its structure allows."""
 
-import math
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from cavity._core.errors import OutOfTime, TooLargeError
 from cavity.inference.auto.division import divide, hasty
 from cavity.inference.auto.in_turn import MOST_COMPONENTS, firsts_of_components, in_turn
 from cavity.inference.auto.portfolio import Portfolio

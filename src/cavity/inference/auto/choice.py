@@ -46,7 +46,7 @@ def cheapest(graph: FactorGraph, conditions: Conditions, request: Request) -> So
 
 @dataclass(frozen=True)
 class StructuredSolver(WideSolver):
-    """Looks for structure in a wide part before it settles for an estimate. If not `planned`, it was refused in haste."""
+    """Looks for structure in a wide part before it estimates. If not `planned`, the part was refused in haste."""
 
     planned: bool = True
 

@@ -20,7 +20,7 @@ from cavity.inference.elimination.junction.planning import (
 from cavity.inference.elimination.junction.tables import entries_each, total_entries
 from cavity.inference.methods.determinants import determinant_solver
 from cavity.inference.methods.junction_tree import JunctionSolver
-from cavity.inference.methods.protocol import Outcome, Request, Solver
+from cavity.inference.methods.protocol import Request, Solver
 from cavity.inference.methods.tree import TreeSolver
 from cavity.models.conditions import Conditions
 from cavity.structure.components import Part, label_components, restrict

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -35,7 +34,16 @@ Engine = Callable[[Incumbent, Budget], Iterator[None] | None]
 # With no time limit, the methods but the local search share this much of the usual patience.
 _PATIENCE = 0.5
 # Each is a share of the time that is left when its turn comes.
-_CUT, _MATCHING, _DECIMATION, _FIRST_SAT, _LINEAR, _RELAXATION, _LATER_SAT, _PROOF = 0.7, 0.5, 0.9, 0.1, 0.5, 0.9, 0.5, 0.7
+_CUT, _MATCHING, _DECIMATION, _FIRST_SAT, _LINEAR, _RELAXATION, _LATER_SAT, _PROOF = (
+    0.7,
+    0.5,
+    0.9,
+    0.1,
+    0.5,
+    0.9,
+    0.5,
+    0.7,
+)
 # The prover's first turn, in seconds and as a share. Before a junction tree it gets a share of that tree's time.
 _FIRST_PROOF, _FIRST_PROOF_SHARE, _BEFORE_A_TREE = 0.12, 0.1, 0.3
 # Between frustrated spins a proof is rare, and the search makes better use of the time.
@@ -67,7 +75,9 @@ class Portfolio:
     def _work(self) -> Outcome | None:
         """None leaves the answer to the incumbent."""
         incumbent, graph, request = self._incumbent, self._wide.graph, self._request
-        if (solver := parity_solver(graph, incumbent.conditions, request.seconds, request.planning_budget())) is not None:
+        if (
+            solver := parity_solver(graph, incumbent.conditions, request.seconds, request.planning_budget())
+        ) is not None:
             return solver.solve(request)
         self._by_structure()
         self._prove(min(_FIRST_PROOF, _FIRST_PROOF_SHARE * self._budget.seconds_left))
@@ -135,7 +145,9 @@ class Portfolio:
         wide, request = self._wide, self._request
         if self._planned or request.budget.out_of_time:
             return None
-        allowed = request.seconds * (1.0 if self._budget.counted else self._budget.seconds_left / (self._budget.time_limit or 1))
+        allowed = request.seconds * (
+            1.0 if self._budget.counted else self._budget.seconds_left / (self._budget.time_limit or 1)
+        )
         solver = divide(wide.graph, wide.conditions, replace(request, method=None, allowed=allowed), WideSolver)
         if (refused := solver.exact_cost) is not None:
             order = solver.best_order if isinstance(solver, WideSolver) else None

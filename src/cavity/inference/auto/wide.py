@@ -1,6 +1,5 @@
 """The default for a part that is too wide for the junction tree: determinants, or the ladder of estimates."""
 
-from cavity.inference.auto.in_turn import in_turn
 import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,22 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices
 from cavity._core.budget import Budget
-from cavity._core.errors import Impossible
-from cavity.inference.auto.best_state import improve_search
-from cavity.inference.auto.combined import combined
+from cavity.inference.auto.in_turn import in_turn
 from cavity.inference.auto.ladder import Ladder
 from cavity.inference.auto.propagation import Propagation
 from cavity.inference.cost_model import Cost
 from cavity.inference.methods.bp import LoopySolver
 from cavity.inference.methods.determinants import Unsafe, determinant_solver
-from cavity.inference.methods.orders import Orders
 from cavity.inference.methods.protocol import Outcome, Request, Solver
-from cavity.inference.methods.searching import run_search
 from cavity.inference.weights import log_prior
 from cavity.models.conditions import NO_CONDITIONS, Conditions
-from cavity.structure.components import label_components, restrict
 from cavity.structure.graph import FactorGraph
 
 # A plan's queries skip the checks if its couplings alone leave BP's errors within this share of what is small.

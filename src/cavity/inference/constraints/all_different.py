@@ -7,11 +7,10 @@ import numpy as np
 
 from cavity._core.arrays import Indices
 from cavity._core.budget import Budget
+from cavity.inference import cost_model
 from cavity.inference.constraints.formula import Formula
 from cavity.structure.graph import FactorGraph
 
-# The seconds for a pair that must differ, and for each neighbour that is looked at.
-CLIQUE_PAIR, CLIQUE_NEIGHBOUR = 1.5e-6, 3e-8
 # The clauses are implied by the others, so the search for them may stop at any point.
 _MOST_SECONDS = 0.5
 
@@ -33,7 +32,7 @@ def use_every_value(formula: Formula, graph: FactorGraph, budget: Budget) -> Non
 
 def _cliques(pairs: Indices, size: int, budget: Budget) -> Iterator[list[int]]:
     """Grow a clique greedily from each pair that is in none so far."""
-    allowed, seconds = min(_MOST_SECONDS, budget.seconds_left / 4), CLIQUE_PAIR * len(pairs)
+    allowed, seconds = min(_MOST_SECONDS, budget.seconds_left / 4), cost_model.CLIQUE_PAIR * len(pairs)
     if seconds > allowed:
         return
     neighbours, covered = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
@@ -47,7 +46,7 @@ def _cliques(pairs: Indices, size: int, budget: Budget) -> Iterator[list[int]]:
         while len(clique) < size <= len(clique) + len(common):
             clique.append(min(common))
             common &= neighbours[clique[-1]]
-        seconds += CLIQUE_NEIGHBOUR * len(neighbours[i]) * len(clique)
+        seconds += cost_model.CLIQUE_NEIGHBOUR * len(neighbours[i]) * len(clique)
         if len(clique) == size:
             for member in clique:
                 covered[member].update(clique)

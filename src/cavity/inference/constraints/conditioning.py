@@ -10,6 +10,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.budget import Budget
 from cavity._core.errors import OutOfTime, TooLargeError
+from cavity.inference import cost_model
 from cavity.inference.beliefs import mean_energy
 from cavity.inference.constraints.counts import Counts
 from cavity.inference.constraints.encoding import encode, is_soft
@@ -24,8 +25,6 @@ Result = TypeVar("Result")
 
 # A later question that is predicted to take longer than this is refused, or for samples left to Gibbs sampling.
 LATER_SECONDS = 60.0
-# The seconds to split the classes by a solution, for each variable.
-SPLITTING_VARIABLE = 6e-8
 # Up to this chance, a variable's last state gets what the others leave. Past it, the difference would lose digits.
 _SAFE_TOTAL = 0.999
 
@@ -70,7 +69,7 @@ def _representatives(counts: Counts, most: float) -> Steps[Indices]:
                 break
             _, leaders, members = np.unique(2 * classes + holds(signed, truth), return_index=True, return_inverse=True)
             classes = leaders[members]
-            counts.budget.spend(SPLITTING_VARIABLE * len(classes))
+            counts.budget.spend(cost_model.SPLITTING_VARIABLE * len(classes))
             if len(leaders) - 1 - spare > most:
                 raise OutOfTime
         if counts.budget.out_of_time:

@@ -9,7 +9,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Indices
 from cavity._core.budget import Budget
 from cavity._core.errors import OutOfTime, TooLargeError
-from cavity.inference.constraints.encoding import LITERAL_BYTES
+from cavity.inference import cost_model
 from cavity.inference.constraints.formula import TRUE, Formula, holds
 from cavity.inference.constraints.ganak import Ganak
 from cavity.inference.constraints.search import Search, Steps
@@ -91,7 +91,7 @@ class Counts:
         weights = dict(zip(literals.tolist(), np.append(each, each[copied]).tolist(), strict=True))
         # Weights are functions of the shown variables, so showing them too changes no count.
         shown = None if self._shown is None else np.unique(np.abs([TRUE, *self._shown, *literals])).tolist()
-        memory = max(budget.table_memory - LITERAL_BYTES * formula.length, 0.0)
+        memory = max(budget.table_memory - cost_model.LITERAL_BYTES * formula.length, 0.0)
         return Ganak(formula.size + len(copies), clauses, weights, shown, memory)
 
     def _count(self, units: Sequence[int], bits: int, deadline: float) -> Steps[float]:

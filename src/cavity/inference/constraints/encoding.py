@@ -13,6 +13,7 @@ from cavity.factors.clause import Clause
 from cavity.factors.count import Count
 from cavity.factors.links import checked_links
 from cavity.factors.potts import Potts
+from cavity.inference import cost_model
 from cavity.inference.constraints.all_different import use_every_value
 from cavity.inference.constraints.formula import FALSE, PAIRWISE, Formula
 from cavity.inference.elimination.junction.tables import entries_each, is_chained
@@ -20,8 +21,6 @@ from cavity.inference.weights import log_prior, temper
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
-# The seconds to write a literal of a clause, and the bytes that it takes here and in the SAT solver.
-ENCODING_LITERAL, LITERAL_BYTES = 1e-7, 60
 _NEGLIGIBLE_BYTES = 1 << 16
 
 
@@ -125,13 +124,13 @@ def _one_hot_length(cardinalities: Indices) -> float:
 
 
 def _pay(length: float, budget: Budget) -> None:
-    if (size := LITERAL_BYTES * length) > max(budget.table_memory, _NEGLIGIBLE_BYTES):
+    if (size := cost_model.LITERAL_BYTES * length) > max(budget.table_memory, _NEGLIGIBLE_BYTES):
         raise TooLargeError(
             f"the model's clauses need {format_bytes(size)}, but the limit is {format_bytes(budget.table_memory)}"
         )
-    if ENCODING_LITERAL * length > max(budget.seconds_left, NEGLIGIBLE_SECONDS):
+    if cost_model.ENCODING_LITERAL * length > max(budget.seconds_left, NEGLIGIBLE_SECONDS):
         raise OutOfTime
-    budget.spend(ENCODING_LITERAL * length)
+    budget.spend(cost_model.ENCODING_LITERAL * length)
 
 
 def _peaks(logs: Floats, count: int, beta: float | None) -> tuple[Floats, float]:

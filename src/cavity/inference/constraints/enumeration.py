@@ -7,6 +7,7 @@ import numpy as np
 from cavity._core.arrays import Indices, Ints
 from cavity._core.budget import NEGLIGIBLE_SECONDS, Budget, ranges
 from cavity._core.errors import Impossible
+from cavity.inference import cost_model
 from cavity.inference.constraints.search import Search, Steps
 from cavity.inference.solution import Sampling
 from cavity.inference.weighted_states import WeightedStates
@@ -14,8 +15,6 @@ from cavity.inference.weights import temper
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
-# The seconds to read a solution off, for each of the model's states in it, and for each solution before it.
-LISTED_SOLUTION, LISTED_STATE, LISTED_BEFORE = 4e-5, 2e-8, 1e-8
 _STEP_SECONDS, _ENTRIES_AT_A_TIME = 0.04, 1 << 18
 
 
@@ -29,7 +28,11 @@ def list_solutions(search: Search, shown: Ints, seconds: float, budget: Budget) 
     while (truth := (yield from search.solve())) is not None:
         found.append(states := formula.states_of(truth))
         search.forbid(formula.literals[formula.offsets[shown] + states[shown]])
-        budget.spend(each := LISTED_SOLUTION + LISTED_STATE * len(formula.literals) + LISTED_BEFORE * len(found))
+        budget.spend(
+            each := cost_model.LISTED_SOLUTION
+            + cost_model.LISTED_STATE * len(formula.literals)
+            + cost_model.LISTED_BEFORE * len(found)
+        )
         before, spent = spent, spent + each + search.seconds * (len(found) > 1)
         if len(found) > 1 and (
             spent > seconds or len(found) > most or (budget.out_of_time and spent > NEGLIGIBLE_SECONDS)
@@ -58,7 +61,7 @@ class Enumerated(WeightedStates):
             for start, stop in ranges(len(states), _ENTRIES_AT_A_TIME // graph.size):
                 np.add.at(marginals, (firsts + states[start:stop]).ravel(), weights[start:stop].repeat(graph.size))
             marginals /= np.add.reduceat(marginals, firsts).repeat(graph.cardinalities)
-        budget.spend(LISTED_STATE * len(states) * (entries + graph.size))
+        budget.spend(cost_model.LISTED_STATE * len(states) * (entries + graph.size))
         whole = Sampling(len(states), len(states), math.inf, log_z, 0.0, marginals, np.zeros_like(marginals))
         super().__init__(graph, conditions, states, weights, whole, budget)
 

@@ -10,6 +10,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Indices, favourite_states
 from cavity._core.budget import Budget
 from cavity._core.errors import Impossible, OutOfTime, TooLargeError
+from cavity.inference import cost_model
 from cavity.inference.constraints.encoding import encode_zeros, weighted_variables
 from cavity.inference.constraints.formula import TRUE, Formula
 from cavity.inference.incumbent import Incumbent
@@ -22,8 +23,6 @@ Result = TypeVar("Result")
 Steps = Generator[None, None, Result]
 
 NAME = "SAT solver"
-# The seconds to hand a clause and a literal over, for a call and each of its variables, a conflict and a propagation.
-SAT_CLAUSE, SAT_LITERAL, SAT_CALL, SAT_VARIABLE, SAT_CONFLICT, SAT_PROPAGATION = 6e-7, 1e-7, 4e-5, 1e-7, 1.5e-5, 1.5e-7
 _STEP_SECONDS, _FIRST_CONFLICTS, _FEWEST_CONFLICTS = 0.04, 200, 20
 
 
@@ -102,7 +101,7 @@ class Search:
         budget, solver, before = self._budget, self._solver, self._totals[2]
         for batch in self._batches:
             solver.append_formula(batch)
-            budget.spend(len(batch) * (SAT_CLAUSE + SAT_LITERAL * len(batch[0])))
+            budget.spend(len(batch) * (cost_model.SAT_CLAUSE + cost_model.SAT_LITERAL * len(batch[0])))
             if len(batch) > 1000:
                 yield from self._pause()
         self.seconds = 0.0
@@ -128,7 +127,7 @@ class Search:
     def forbid(self, literals: Indices) -> None:
         """Rule out the solutions in which these all hold."""
         self._solver.add_clause(self._inside([-TRUE, *(-literals[literals != TRUE]).tolist()]))
-        self._budget.spend(SAT_CLAUSE + 2 * SAT_LITERAL * len(literals))
+        self._budget.spend(cost_model.SAT_CLAUSE + 2 * cost_model.SAT_LITERAL * len(literals))
 
     def _inside(self, literals: Sequence[int]) -> list[int]:
         given = np.array(literals, dtype=np.int64)
@@ -137,8 +136,10 @@ class Search:
     def _account(self) -> float:
         stats, before = self._solver.accum_stats(), self._totals
         self._totals = np.array([stats["conflicts"], stats["propagations"], stats["decisions"]], dtype=np.float64)
-        seconds = float((self._totals - before) @ [SAT_CONFLICT, SAT_PROPAGATION, SAT_PROPAGATION])
-        self._budget.spend(seconds := seconds + SAT_CALL + SAT_VARIABLE * self.formula.size)
+        seconds = float(
+            (self._totals - before) @ [cost_model.SAT_CONFLICT, cost_model.SAT_PROPAGATION, cost_model.SAT_PROPAGATION]
+        )
+        self._budget.spend(seconds := seconds + cost_model.SAT_CALL + cost_model.SAT_VARIABLE * self.formula.size)
         return seconds
 
     def _pause(self) -> Steps[None]:

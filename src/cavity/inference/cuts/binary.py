@@ -17,6 +17,7 @@ from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.budget import Budget, ranges
 from cavity._core.errors import Impossible
 from cavity._core.jit import as_index, inline, kernel
+from cavity.inference import cost_model
 from cavity.inference.cuts import flow
 from cavity.inference.cuts.bonds import Bonds, Form, Weight, corners, group, local_terms
 from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, ends_of, enter, maximum_flow, networks, place, unit_for
@@ -24,8 +25,6 @@ from cavity.inference.weights import log_prior
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
-# Seconds for a bond in classifying it, and in entering it and pricing the cut; and for an entry of the prior.
-CLASSIFYING_BOND, CUTTING_BOND, PRIOR_ENTRY = 6e-9, 2.5e-8, 4e-9
 BOND_BYTES = flow.BOND_BYTES + flow.CAPACITY_BOND_BYTES + 1
 VARIABLE_BYTES = flow.NODE_BYTES + flow.CAPACITY_NODE_BYTES + 48
 
@@ -59,7 +58,7 @@ class Couplings:
     def classify(self, start: int, stop: int, budget: Budget) -> None:
         largest, total, hard = _classify(self.bonds, self.choices, self.beta, self.signs, start, stop)
         self.largest, self.total, self.hard = max(self.largest, largest), self.total + total, self.hard or hard
-        budget.spend(CLASSIFYING_BOND * (stop - start))
+        budget.spend(cost_model.CLASSIFYING_BOND * (stop - start))
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class BinaryModel:
     @staticmethod
     def of(graph: FactorGraph, conditions: Conditions, couplings: Couplings, budget: Budget) -> "BinaryModel":
         prior = log_prior(graph, conditions)
-        budget.spend(PRIOR_ENTRY * len(prior.logs))
+        budget.spend(cost_model.PRIOR_ENTRY * len(prior.logs))
         sizes = max(couplings.largest, -float(prior.smallest[0])), couplings.total + prior.total_range
         terms = couplings.bonds, couplings.choices, graph.degrees, conditions.beta, prior.logs, graph.offsets
         return BinaryModel(*terms, *sizes, couplings.hard, local_peaks(graph, conditions))
@@ -119,7 +118,7 @@ class BinaryModel:
         )
         for start, stop in ranges(count, CHUNK):
             overlooked += _enter_bonds(self.bonds, self.choices, *scale, arcs, capacities, start, stop)
-            budget.spend(CUTTING_BOND * (stop - start))
+            budget.spend(cost_model.CUTTING_BOND * (stop - start))
             yield
         yield from maximum_flow(arcs, capacities, trees, budget)
 
@@ -143,7 +142,7 @@ def choices_of(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Ch
             return None
         return Choices(np.zeros(graph.size, dtype=np.int32), (graph.cardinalities - 1).astype(np.int32, copy=False))
     allowed, firsts = log_prior(graph, conditions).logs > -math.inf, graph.offsets[:-1]
-    budget.spend(2 * PRIOR_ENTRY * len(allowed))
+    budget.spend(2 * cost_model.PRIOR_ENTRY * len(allowed))
     counts = np.add.reduceat(allowed, firsts, dtype=np.int64)
     if counts.min() == 0:
         raise Impossible

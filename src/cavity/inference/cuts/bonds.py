@@ -14,12 +14,10 @@ from cavity.factors.block import Block
 from cavity.factors.distance import Distance
 from cavity.factors.ising import Ising
 from cavity.factors.potts import Potts
+from cavity.inference import cost_model
 from cavity.inference.cuts.flow import CHUNK, MOST_BONDS, Unsigned, ends_of, place
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph, flat_scopes
-
-# Seconds for a factor in weighing a state, and for a block in any pass.
-WEIGHING_FACTOR, CUT_BLOCK = 2.5e-9, 1e-5
 
 # The kinds whose potential follows from the difference of the two states. Any other is read as tables.
 _BY_DIFFERENCE = Ising, Potts, Distance
@@ -69,7 +67,7 @@ def bonds_of(graph: FactorGraph, budget: Budget, each_bond: int, each_variable: 
         indices.append(index)
         potentials.append(rows)
         first_index, first_potential = first_index + len(index), first_potential + rows.size
-    budget.spend(CUT_BLOCK * len(graph.blocks))
+    budget.spend(cost_model.CUT_BLOCK * len(graph.blocks))
     ends = _joined([flat_scopes(block) for block in graph.groups], np.int32).view(np.uint32)
     return Bonds(ends, firsts, forms, _joined(indices, np.int32).view(np.uint32), _joined(potentials, np.float64))
 
@@ -125,8 +123,8 @@ def weigh(graph: FactorGraph, conditions: Conditions, bonds: Bonds, states: Indi
         variables = flat_scopes(block) if block.arity else frozen(np.zeros(len(block), dtype=np.int32))
         for copy in states.reshape(-1, graph.size):
             parts.append((power, *_weigh_local(variables, logs, copy if block.arity else 0 * copy[:1])))
-            budget.spend(CUT_BLOCK + WEIGHING_FACTOR * len(block))
-    budget.spend(CUT_BLOCK + WEIGHING_FACTOR * bonds.size)
+            budget.spend(cost_model.CUT_BLOCK + cost_model.WEIGHING_FACTOR * len(block))
+    budget.spend(cost_model.CUT_BLOCK + cost_model.WEIGHING_FACTOR * bonds.size)
     if any(total == -math.inf for _, total, _ in parts):
         return Weight(-math.inf, math.inf)
     return Weight(math.fsum(power * total for power, total, _ in parts), sum(power * size for power, _, size in parts))

@@ -15,26 +15,15 @@ from cavity._core.arrays import Bools, Floats, Indices, Ints, frozen
 from cavity._core.budget import Budget, ranges
 from cavity._core.errors import Impossible
 from cavity._core.jit import inline, kernel
+from cavity.inference import cost_model
 from cavity.inference.cuts import flow
-from cavity.inference.cuts.binary import PRIOR_ENTRY, whole
-from cavity.inference.cuts.bonds import (
-    WEIGHING_FACTOR,
-    Bonds,
-    Form,
-    bonds_of,
-    bytes_needed,
-    corners,
-    group,
-    weigh,
-    weigh_bonds,
-)
+from cavity.inference.cuts.binary import whole
+from cavity.inference.cuts.bonds import Bonds, Form, bonds_of, bytes_needed, corners, group, weigh, weigh_bonds
 from cavity.inference.cuts.flow import CHUNK, Arcs, Capacities, Trees, ends_of, enter, maximum_flow, unit_for, withdraw
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.weights import log_prior
 
 METHOD = "expansion moves"
-# Seconds for a move, for each bond that it looks at, and for each bond or variable that it enters.
-MOVE, MOVE_BOND, MOVE_TERM = 3e-5, 1e-9, 2.5e-8
 
 # The bytes of a label's network for a variable, and the least that the moves can do with.
 _KEPT_VARIABLE_BYTES = flow.CAPACITY_NODE_BYTES + 5
@@ -78,7 +67,7 @@ class _Expansion:
             self.states[:] = self.seen
         if not _start(self.prior, graph.offsets, self.seen is not None, self.states):
             raise Impossible
-        budget.spend(PRIOR_ENTRY * len(self.prior))
+        budget.spend(cost_model.PRIOR_ENTRY * len(self.prior))
         self._offer()
         yield
         costs, total = self._bond_costs()
@@ -101,7 +90,7 @@ class _Expansion:
             rows = bonds.potentials[start:stop].reshape(-1, width or stop - start)
             each = _shift(rows, self.incumbent.conditions.beta, costs[start:stop].reshape(rows.shape))
             total += each * int(count // len(rows))
-        self.budget.spend(PRIOR_ENTRY * len(costs))
+        self.budget.spend(cost_model.PRIOR_ENTRY * len(costs))
         return bonds._replace(potentials=frozen(costs)), total
 
     def _cycles(self, costs: Bonds, ceiling: float) -> Iterator[None]:
@@ -127,7 +116,7 @@ class _Expansion:
                 network.capacities.excess[:], network.entered[:] = 0, -1
             moved = yield from self._move(label, network, arcs, trees, costs, ceiling, unit)
             idle = 0 if moved else idle + 1
-            weighing = WEIGHING_FACTOR * (costs.size + graph.size)
+            weighing = cost_model.WEIGHING_FACTOR * (costs.size + graph.size)
             if self.untold > _MOVES_PER_WEIGHING * weighing or (self.untold and idle == count):
                 self._offer()
             yield
@@ -143,7 +132,11 @@ class _Expansion:
         for start, stop in ranges(costs.size, CHUNK):
             terms += _enter_bonds(costs, arcs, label, states, network, start, stop)
         network.entered[:] = states
-        self.budget.spend(seconds := MOVE + MOVE_BOND * costs.size + MOVE_TERM * terms)
+        self.budget.spend(
+            seconds := cost_model.EXPANSION_MOVE
+            + cost_model.EXPANSION_MOVE_BOND * costs.size
+            + cost_model.EXPANSION_MOVE_TERM * terms
+        )
         yield from maximum_flow(arcs, network.capacities, trees, self.budget)
         movers = np.flatnonzero(trees.reached)
         states[movers] = label

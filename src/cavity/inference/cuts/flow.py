@@ -22,13 +22,12 @@ from numpy.typing import NDArray
 from cavity._core.arrays import Bools, Indices, Ints
 from cavity._core.budget import Budget, ranges
 from cavity._core.jit import as_index, inline, kernel
+from cavity.inference import cost_model
 
 Unsigned = NDArray[np.uint32]
 # An index that cannot be negative spares a kernel the test for counting from the end, which is half the cost of a load.
 place = cast(Callable[[Any], int], np.uint64)
 
-# Seconds for linking a bond, for a node at the start of a flow, and for a step along an arc.
-LINKING_BOND, FLOW_NODE, FLOW_STEP = 6e-9, 4e-9, 6e-9
 # The bytes of `Arcs` and `Trees`, and of `Capacities`.
 BOND_BYTES, NODE_BYTES, CAPACITY_BOND_BYTES, CAPACITY_NODE_BYTES = 20, 40, 16, 8
 # Arcs are numbered in 31 bits, and roof duality has four for a bond.
@@ -80,9 +79,11 @@ def maximum_flow(arcs: Arcs, capacities: Capacities, trees: Trees, budget: Budge
     """Send as much of the excesses to the deficits as the arcs allow. It yields only if that takes long."""
     trees.cursor[:] = 0
     for start, stop in ranges(len(trees.parent), CHUNK):
-        budget.spend(FLOW_NODE * (stop - start) + FLOW_STEP * _plant(arcs, capacities, trees, start, stop))
+        budget.spend(
+            cost_model.FLOW_NODE * (stop - start) + cost_model.FLOW_STEP * _plant(arcs, capacities, trees, start, stop)
+        )
     while True:
-        budget.spend(FLOW_STEP * _grow(arcs, capacities, trees, _STEPS))
+        budget.spend(cost_model.FLOW_STEP * _grow(arcs, capacities, trees, _STEPS))
         if trees.cursor[0] == trees.cursor[1]:
             return
         yield
@@ -102,7 +103,7 @@ def networks(ends: Unsigned, degrees: Indices, copies: int, budget: Budget) -> t
     np.cumsum(degrees.view(np.uint32), out=arcs.first[2:], dtype=np.uint32)
     for start, stop in ranges(m, CHUNK):
         _link(ends, arcs, start, stop)
-    budget.spend(LINKING_BOND * m)
+    budget.spend(cost_model.LINKING_BOND * m)
     return arcs, trees, [Capacities(row[:n], row[n:]) for row in arrays[-1].reshape(copies, -1)]
 
 

@@ -13,6 +13,7 @@ from cavity._core.budget import Budget
 from cavity.factors.block import Block
 from cavity.factors.distance import Distance
 from cavity.factors.table import Table
+from cavity.inference import cost_model
 from cavity.inference.cuts.binary import BOND_BYTES, ROUNDING, VARIABLE_BYTES, local_peaks
 from cavity.inference.cuts.bonds import Bonds, bonds_of, weigh
 from cavity.inference.cuts.submodular import METHOD, minimum_cut
@@ -20,9 +21,6 @@ from cavity.inference.incumbent import Incumbent
 from cavity.inference.weights import log_prior
 from cavity.models.conditions import NO_CONDITIONS
 from cavity.structure.graph import FactorGraph
-
-# Seconds for writing a bond of the layers down.
-LAYER_BOND = 1e-8
 
 
 def layered_cut(incumbent: Incumbent, budget: Budget) -> Iterator[None] | None:
@@ -51,7 +49,7 @@ def _linear(block: Block) -> bool:
 def _solve(incumbent: Incumbent, bonds: Bonds, q: int, budget: Budget) -> Iterator[None]:
     graph, conditions = incumbent.graph, incumbent.conditions
     layers = Incumbent(_layers(graph, conditions.beta, log_prior(graph, conditions).logs.reshape(-1, q)), NO_CONDITIONS)
-    budget.spend(LAYER_BOND * sum(map(len, layers.graph.groups)))
+    budget.spend(cost_model.LAYER_BOND * sum(map(len, layers.graph.groups)))
     yield from minimum_cut(layers, budget) or ()
     if layers.states is None:
         return

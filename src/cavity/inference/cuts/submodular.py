@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cavity._core.arrays import Bools, Indices
 from cavity._core.budget import Budget, ranges
 from cavity._core.jit import as_index, inline, kernel
+from cavity.inference import cost_model
 from cavity.inference.cuts.binary import (
     BOND_BYTES,
     NEGLIGIBLE,
@@ -23,8 +24,6 @@ from cavity.inference.cuts.flow import Unsigned
 from cavity.inference.incumbent import Incumbent
 
 METHOD = "minimum cut"
-# Seconds for a bond in finding the variables to flip.
-FLIPPING_BOND = 8e-9
 
 # A glass is refused after the first batch of this many bonds that closes a frustrated loop.
 _BATCH = 1 << 15
@@ -55,7 +54,7 @@ def _flip(couplings: Couplings, budget: Budget) -> bool:
         couplings.classify(start, stop, budget)
         if joined or couplings.signs[start:stop].min() < 0:
             for low in range(joined, stop, _BATCH):
-                budget.spend(FLIPPING_BOND * (min(low + _BATCH, stop) - low))
+                budget.spend(cost_model.FLIPPING_BOND * (min(low + _BATCH, stop) - low))
                 if not _join(couplings.bonds.ends, couplings.signs, parents, flips, low, min(low + _BATCH, stop)):
                     return False
             joined = stop

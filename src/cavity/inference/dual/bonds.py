@@ -12,6 +12,7 @@ from cavity.factors.block import Block
 from cavity.factors.distance import Distance
 from cavity.factors.even_odd import EvenOdd
 from cavity.factors.potts import Potts
+from cavity.inference import cost_model
 from cavity.inference.cost_model import Cost
 from cavity.inference.dual import bond_kernels as kernels
 from cavity.inference.dual.bond_kernels import END, LINEAR, NODE, POTTS, QUADRATIC, SCRATCH_PARTS, TABLE, Mesh
@@ -20,8 +21,6 @@ from cavity.inference.weights import temper
 from cavity.structure.adjacency import Adjacency
 from cavity.structure.graph import FactorGraph
 
-# Seconds in a sweep: for a bond, for each of its rows of lanes, and for each step of a row's message.
-BOND, BOND_ROW, BOND_STEP = 8e-9, 7e-9, 1e-9
 # A bound and a state take as long as this many sweeps.
 BOND_CHECK_SWEEPS = 2.2
 
@@ -66,7 +65,10 @@ class Bonds:
     def cost(graph: FactorGraph) -> Cost:
         """The memory in single precision, and the seconds of one sweep."""
         lanes = _width_for(graph).lanes
-        memory, seconds = 4.0 * (graph.offsets[-1] + lanes * graph.size) + 40 * graph.size, BOND_ROW * graph.size
+        memory, seconds = (
+            4.0 * (graph.offsets[-1] + lanes * graph.size) + 40 * graph.size,
+            cost_model.TRWS_BOND_ROW * graph.size,
+        )
         for block in graph.groups:
             kind, (first, second) = _kind(block), (-(-q // lanes) for q in block.shape)
             reach, length = block.log_potentials.shape[1] - 1, max(first, second)
@@ -74,7 +76,11 @@ class Bonds:
             steps = {POTTS: 0, LINEAR: 4 * length * math.log2(max(reach, 1)), QUADRATIC: 2 * length * reach}
             weights = 20 * len(block.log_potentials) * (lanes * table if kind == TABLE else 2)
             memory += weights + len(block) * (4 * lanes * length + 56)
-            seconds += len(block) * (BOND + BOND_ROW * length * lanes / 16 + BOND_STEP * steps.get(kind, table))
+            seconds += len(block) * (
+                cost_model.TRWS_BOND
+                + cost_model.TRWS_BOND_ROW * length * lanes / 16
+                + cost_model.TRWS_BOND_STEP * steps.get(kind, table)
+            )
         return Cost(None, memory, seconds)
 
     @property

@@ -19,13 +19,12 @@ from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.lanes import strip
 from cavity._simd.rings import Ring
 from cavity.factors.family import call_messages
+from cavity.inference import cost_model
 from cavity.inference.cost_model import Cost
 from cavity.inference.dual.terms import Bound, Terms, stretches
 from cavity.structure.adjacency import Adjacency
 from cavity.structure.layout import Layout
 
-# Seconds in a sweep, for each edge: fixed, for each state of its variable, and for each unit of its factor's work.
-EDGE, EDGE_STATE, EDGE_WORK = 60e-9, 5e-9, 2.8e-9
 # A bound and a state take as long as this many sweeps.
 FACTOR_CHECK_SWEEPS = 0.7
 
@@ -91,10 +90,12 @@ class Factors:
         arities, counts = layout.groups["arity"], layout.groups["count"]
         calls = 2 * np.where(arities > _WIDEST, 1, arities - 1)
         seconds = (
-            EDGE * layout.edges + EDGE_STATE * layout.message_size + EDGE_WORK * (calls * counts) @ layout.tile_costs
+            cost_model.TRWS_EDGE * layout.edges
+            + cost_model.TRWS_EDGE_STATE * layout.message_size
+            + cost_model.TRWS_EDGE_WORK * (calls * counts) @ layout.tile_costs
         )
         memory = 16 * (layout.message_size + layout.scratch_size) + 32 * layout.edges + 8 * layout.graph.offsets[-1]
-        return Cost(None, float(memory), float(seconds) + EDGE * layout.graph.size)
+        return Cost(None, float(memory), float(seconds) + cost_model.TRWS_EDGE * layout.graph.size)
 
     def sweep(self) -> None:
         self.run_pass(backward=False)

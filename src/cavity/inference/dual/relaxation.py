@@ -7,6 +7,7 @@ from functools import cached_property
 
 from cavity._core.budget import Budget
 from cavity._core.errors import Impossible, TooLargeError
+from cavity.inference import cost_model
 from cavity.inference.cost_model import Cost
 from cavity.inference.dual.bonds import Bonds
 from cavity.inference.dual.crossover import cross
@@ -19,10 +20,6 @@ from cavity.structure.layout import Layout
 
 NAME = "trw-s"
 
-# Seconds to set up: for each block, each edge, and each state or potential. Then for each bound and state: for each
-# block and each edge.
-SET_UP_BLOCK, SET_UP_EDGE, SET_UP_ENTRY = 60e-6, 50e-9, 7e-9
-CHECK_BLOCK, CHECK_EDGE = 25e-6, 14e-9
 
 # Between two bounds, the sweeps so far grow by this share, but by no more than the second number.
 _GROWTH, _LONGEST_RUN = 0.4, 10
@@ -49,7 +46,10 @@ class Relaxation:
         It yields after the set-up and after each sweep. Another call goes on from the same messages.
         """
         engine, stalls, unchecked, limit = self.engine, 0, 0, math.inf if max_sweeps is None else max_sweeps
-        scoring = CHECK_BLOCK * _count_blocks(engine.terms.graph) + CHECK_EDGE * engine.terms.layout.edges
+        scoring = (
+            cost_model.TRWS_CHECK_BLOCK * _count_blocks(engine.terms.graph)
+            + cost_model.TRWS_CHECK_EDGE * engine.terms.layout.edges
+        )
         self.stalled = False
         yield
         while not (self.incumbent.proved or self.stalled):
@@ -135,7 +135,11 @@ def predict(graph: FactorGraph, sweeps: int) -> Cost:
 
 def _set_up_seconds(layout: Layout) -> float:
     entries = int(layout.graph.offsets[-1]) + layout.weight_size
-    return SET_UP_BLOCK * _count_blocks(layout.graph) + SET_UP_EDGE * layout.edges + SET_UP_ENTRY * entries
+    return (
+        cost_model.TRWS_SET_UP_BLOCK * _count_blocks(layout.graph)
+        + cost_model.TRWS_SET_UP_EDGE * layout.edges
+        + cost_model.TRWS_SET_UP_ENTRY * entries
+    )
 
 
 def _count_blocks(graph: FactorGraph) -> int:

@@ -6,11 +6,12 @@ import numpy as np
 
 from cavity._core.arrays import favourite_states
 from cavity._core.budget import Budget
+from cavity.inference import cost_model
 from cavity.inference.answer import Answer
 from cavity.inference.cost_model import Cost
 from cavity.inference.methods.protocol import Outcome, Request, Solver
 from cavity.inference.parity.checks import Space, only_checks, read_checks
-from cavity.inference.parity.codewords import MOST_DIMENSIONS, SPLITTING_BIT, Codewords
+from cavity.inference.parity.codewords import MOST_DIMENSIONS, Codewords
 from cavity.inference.parity.solution import ParitySolution, log_count
 from cavity.inference.weights import log_weight
 from cavity.models.conditions import Conditions
@@ -40,7 +41,9 @@ def parity_solver(graph: FactorGraph, conditions: Conditions, seconds: float, bu
     if (space := checks.solved(seconds, budget)) is None:
         return None
     codewords = Codewords.of(checks, space)
-    budget.spend(SPLITTING_BIT * len(checks.bits) * (MOST_DIMENSIONS if codewords is None else len(codewords.leads)))
+    budget.spend(
+        cost_model.SPLITTING_BIT * len(checks.bits) * (MOST_DIMENSIONS if codewords is None else len(codewords.leads))
+    )
     if codewords is None:
         return None
     cost = (solver := ParitySolver(graph, conditions, space, codewords)).cost(budget)
@@ -58,7 +61,9 @@ class ParitySolver(Solver):
 
     def cost(self, budget: Budget) -> Cost:
         varied = int(np.count_nonzero(self.codewords.masks))
-        seconds = self.codewords.seconds() + self.codewords.seconds(varied // 8) + SPLITTING_BIT * self.graph.size
+        seconds = (
+            self.codewords.seconds() + self.codewords.seconds(varied // 8) + cost_model.SPLITTING_BIT * self.graph.size
+        )
         return Cost(None, _BIT_BYTES * self.graph.size + _ENUMERATED_BIT_BYTES * varied, seconds)
 
     def solve(self, request: Request) -> Outcome:

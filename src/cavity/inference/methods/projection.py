@@ -9,6 +9,7 @@ import numpy as np
 from cavity._core.arrays import Bools
 from cavity._core.budget import Budget
 from cavity._core.errors import Impossible, OutOfTime, TooLargeError
+from cavity.inference import cost_model
 from cavity.inference.answer import Answer
 from cavity.inference.constraints.encoding import weighted_variables
 from cavity.inference.constraints.ganak import available
@@ -23,8 +24,6 @@ from cavity.structure.graph import FactorGraph
 
 # With no time limit and no counter, solutions are listed for this long.
 PROJECTING_SECONDS = 5.0
-# The seconds to cut a component out and set it up, and for each variable and edge of the whole.
-PROJECTED_PART, PROJECTED_EDGE = 1e-3, 1e-8
 
 
 def projected_count(
@@ -66,7 +65,7 @@ def _parts(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Iterat
     labels = np.where(graph.degrees > 0, label_components(graph), -1)
     for label in np.unique(labels).tolist():
         yield restrict(graph, conditions, labels == label)
-        budget.spend(PROJECTED_PART + PROJECTED_EDGE * (graph.size + int(graph.degrees.sum())))
+        budget.spend(cost_model.PROJECTED_PART + cost_model.PROJECTED_EDGE * (graph.size + int(graph.degrees.sum())))
         if budget.out_of_time and label < labels.max():
             raise OutOfTime
 

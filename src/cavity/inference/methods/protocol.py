@@ -1,6 +1,5 @@
 """What every method has in common: it declares its questions, predicts its cost and returns an outcome."""
 
-from cavity.inference.incumbent import Incumbent
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +20,7 @@ from cavity.inference.cost_model import Cost
 from cavity.inference.elimination.junction.planning import AUTOMATIC_SECONDS, PATIENT_SECONDS
 from cavity.inference.elimination.junction.problem import Reduced
 from cavity.inference.elimination.junction.scheme import Want
+from cavity.inference.incumbent import Incumbent
 from cavity.inference.methods.orders import Orders
 from cavity.inference.solution import Solution
 from cavity.models.conditions import Conditions

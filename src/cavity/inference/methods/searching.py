@@ -1,6 +1,5 @@
 """A search for the best state, with mini-buckets to give it a start and a bound."""
 
-from cavity.inference.incumbent import Incumbent
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from cavity.inference.bp.loopy.engine import Problem
 from cavity.inference.elimination.minibucket.bound import MiniBucketBound
 from cavity.inference.elimination.minibucket.clusters import Clusters
 from cavity.inference.elimination.minibucket.importance import Sampler
+from cavity.inference.incumbent import Incumbent
 from cavity.inference.methods.protocol import Outcome, Request, Solver
 from cavity.inference.optimise.search import Search
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from cavity._core.arrays import non_negative, whole_number
 from cavity._core.budget import Budget
+from cavity.inference import cost_model
 from cavity.inference.answer import Answer
 from cavity.inference.cost_model import Cost
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.methods.protocol import Method, Outcome, Request, Solver
 from cavity.inference.surveys.decimation import bytes_needed, decimate, decimation_seconds
 from cavity.inference.surveys.formula import FREE, Formula, edges_of, other_block
-from cavity.inference.surveys.messages import SWEEP_EDGE, Surveys
+from cavity.inference.surveys.messages import Surveys
 from cavity.inference.surveys.solution import SurveySolution
 from cavity.inference.weights import log_prior
 from cavity.models.conditions import Conditions
@@ -91,7 +92,11 @@ class SurveySolver(Solver):
     name = "survey propagation"
 
     def cost(self, budget: Budget) -> Cost:
-        return Cost(None, bytes_needed(self.clauses), SWEEP_EDGE * edges_of(self.clauses) * self.options.max_sweeps)
+        return Cost(
+            None,
+            bytes_needed(self.clauses),
+            cost_model.SURVEY_SWEEP_EDGE * edges_of(self.clauses) * self.options.max_sweeps,
+        )
 
     def solve(self, request: Request) -> Outcome:
         return self._best_state(request) if request.question == "best_state" else self._posterior(request)

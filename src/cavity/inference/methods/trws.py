@@ -1,6 +1,6 @@
 """Convergent max-product, with a certain bound on the best state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 

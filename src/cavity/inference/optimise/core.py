@@ -14,8 +14,6 @@ from cavity._core.budget import Budget
 from cavity.inference.optimise.landscape import Landscape
 from cavity.inference.optimise.spins import couplings_and_fields, merged, spin_landscape
 
-CORE_EDGE = 4e-7
-
 # The core is worth having if this share of the spins can go at once, and is done when a round takes the second.
 _WORTHWHILE, _LAST_ROUND = 0.05, 0.002
 _MOST_ROUNDS = 40

@@ -1,6 +1,5 @@
 """The search as a whole: ever longer rounds of annealing, crossing the replicas, and exact moves."""
 
-from cavity.inference.incumbent import Incumbent
 import copy
 import math
 import threading
@@ -13,9 +12,10 @@ from cavity._core.budget import Budget
 from cavity.inference import cost_model
 from cavity.inference.bp.loopy.backtracking import has_time
 from cavity.inference.bp.loopy.engine import Problem, Start
+from cavity.inference.incumbent import Incumbent
 from cavity.inference.optimise.annealing import Annealer
 from cavity.inference.optimise.clock import Clock
-from cavity.inference.optimise.core import CORE_EDGE, Core, core_of, has_core
+from cavity.inference.optimise.core import Core, core_of, has_core
 from cavity.inference.optimise.landscape import Landscape, absorb, energy_table, loss
 from cavity.inference.optimise.quench import quench
 from cavity.inference.optimise.reinforcement import least_seconds, reinforce
@@ -136,7 +136,7 @@ class Search:
             self.learn(math.inf, [chain.best.copy() if core is None else core.expand(chain.best) for chain in chains])
 
     def _core_within(self, clock: Clock) -> Core | None:
-        land, seconds = self._land, CORE_EDGE * len(self._land.strides)
+        land, seconds = self._land, cost_model.CORE_EDGE * len(self._land.strides)
         affordable = seconds < _CORE_SHARE * clock.total and _CORE_BYTES * len(land.strides) < self._budget.table_memory
         if self._core is None and self.spins and affordable and has_core(land):
             self._core = core_of(land, self._rng, self._budget.alone())

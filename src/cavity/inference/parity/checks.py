@@ -10,15 +10,13 @@ from cavity._core.budget import Budget
 from cavity._core.errors import Impossible, OutOfTime
 from cavity.factors.block import Block
 from cavity.factors.even_odd import EvenOdd
+from cavity.inference import cost_model
 from cavity.inference.weights import Tempered, log_prior
 from cavity.models.conditions import Conditions
 from cavity.structure.gf2.dense import words_for
 from cavity.structure.gf2.elimination import PEELING_ONE, PEELING_ONE_BYTES, Elimination, triangulate
 from cavity.structure.gf2.rows import Bits, SparseRows, Words
 from cavity.structure.graph import FactorGraph
-
-# The seconds to read and solve a small system, and to read one edge.
-PARITY_CALL, PARITY_READING_EDGE = 3e-4, 4e-8
 
 # A space of more dimensions is known by this many random directions in it.
 _DIRECTIONS = 256
@@ -116,7 +114,7 @@ def read_checks(graph: FactorGraph, conditions: Conditions, seconds: float, budg
     """None if there are none, or too many even to peel. Other factors are left out."""
     found = [(group, np.flatnonzero(own)) for group in graph.groups if (own := _which_are_checks(group)).any()]
     edges = sum(len(rows) * group.arity for group, rows in found)
-    reading = PARITY_CALL + PARITY_READING_EDGE * edges
+    reading = cost_model.PARITY_CALL + cost_model.PARITY_READING_EDGE * edges
     if not found or reading + PEELING_ONE * edges > seconds or PEELING_ONE_BYTES * edges > budget.table_memory:
         return None
     budget.spend(reading)

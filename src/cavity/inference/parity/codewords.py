@@ -16,11 +16,9 @@ from cavity._core.arrays import Bools, Floats, Ints
 from cavity._core.budget import Budget, ranges
 from cavity._core.jit import inline, kernel
 from cavity._simd.vectors import lowest_bit
+from cavity.inference import cost_model
 from cavity.inference.parity.checks import Checks, Space
 from cavity.structure.gf2.rows import Bits, Words
-
-# The seconds for a codeword in one pass: once, and for each group of bits in it. Then for a bit in finding a dimension.
-CODEWORD, CODEWORD_GROUP, SPLITTING_BIT = 1.5e-9, 6e-10, 3e-8
 
 MOST_DIMENSIONS = 30
 # Codewords are taken 2^14 at a time, and so many groups of bits in one call.
@@ -67,7 +65,7 @@ class Codewords:
     def seconds(self, tallied: int = 0) -> float:
         """For a pass that also tallies so many groups of bits."""
         groups = np.count_nonzero(self.checks.penalties[self.masks[:-1] != 0]) / 8 + 2 * tallied
-        return float(2 ** len(self.leads) * (CODEWORD + CODEWORD_GROUP * groups))
+        return float(2 ** len(self.leads) * (cost_model.CODEWORD + cost_model.CODEWORD_GROUP * groups))
 
     @property
     def frozen_cost(self) -> float:

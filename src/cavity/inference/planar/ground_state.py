@@ -18,9 +18,7 @@ from cavity.inference.planar.bonds import Bonds, read_bonds
 from cavity.inference.planar.costs import planning_seconds
 from cavity.inference.weights import log_prior, log_weight
 from cavity.structure.embedding.darts import search
-from cavity.structure.embedding.faces import Embedding, find_seams, embed, plainly_crossed
-
-MATCHING, MATCHING_PLANE, MATCHING_TORUS, SLOWEST_MATCHING, SEAMS_BOND = 5e-4, 1.5e-8, 3e-8, 5e-9, 1e-7
+from cavity.structure.embedding.faces import Embedding, embed, find_seams, plainly_crossed
 
 _METHOD = "matching"
 _MOST_FACTORS_EACH, _FEW_FIELDS, _BOND_BYTES = 12, 4, 1000
@@ -50,7 +48,7 @@ def ground_state(incumbent: Incumbent, budget: Budget, rng: np.random.Generator)
     seconds = _matching_seconds(len(weights), torus=bool(embedding.seams))
     # A matching cannot be stopped. With no long boundary for its paths to end on, it now and then takes quadratic time.
     closed = int(np.diff(embedding.starts).max()) ** 2 < len(weights)
-    longest = max(_HEADROOM * seconds, closed * SLOWEST_MATCHING * len(weights) ** 2)
+    longest = max(_HEADROOM * seconds, closed * cost_model.SLOWEST_MATCHING * len(weights) ** 2)
 
     def affordable() -> bool:
         return not incumbent.proved and budget.seconds_left > longest
@@ -73,7 +71,7 @@ def ground_state(incumbent: Incumbent, budget: Budget, rng: np.random.Generator)
             for seam in seams:
                 broken[seam[-1]] ^= np.logical_xor.reduce((broken != glass.antiferromagnetic)[seam])
             held = np.concatenate(seams)
-            budget.spend(seconds + SEAMS_BOND * len(weights))
+            budget.spend(seconds + cost_model.SEAMS_BOND * len(weights))
             if (moved := dual.match(dual.shaken(rng), held, held[broken[held]])) is None or not glass.offer(moved):
                 return
             broken, latest = moved, float(weights[moved].sum())
@@ -153,7 +151,9 @@ def _drawn(incumbent: Incumbent, budget: Budget) -> tuple[Bonds, Embedding, Floa
 
 
 def _matching_seconds(bonds: int, *, torus: bool) -> float:
-    return MATCHING + (MATCHING_TORUS if torus else MATCHING_PLANE) * bonds * math.sqrt(bonds)
+    return cost_model.MATCHING + (
+        cost_model.MATCHING_TORUS if torus else cost_model.MATCHING_PLANE
+    ) * bonds * math.sqrt(bonds)
 
 
 def _random_seams(bonds: Bonds, embedding: Embedding, rng: np.random.Generator) -> list[Ints]:

@@ -9,18 +9,12 @@ from scipy.sparse.csgraph import connected_components
 
 from cavity._core.arrays import Bools, Indices
 from cavity._core.budget import Budget
+from cavity.inference import cost_model
 from cavity.inference.proofs.ascent import CUTOFF, WAITING, WORK, ascend, ascent_of, cost_of
 from cavity.inference.proofs.branching import Branching
 from cavity.inference.proofs.narrow import solve_if_narrow
 from cavity.inference.proofs.network import FORBIDDEN, Goal, Lift, Network
 from cavity.inference.proofs.reduction import Reduction, drop_dominated, reduced
-
-# The seconds for a unit of the kernels' work, and for a call of one with what Python does around it.
-ASCENT_WORK, ASCENT_CALL = 3e-9, 6e-5
-# The seconds to look for components: once, and for each variable of each table.
-SPLITTING, SPLITTING_MEMBER = 2e-4, 5e-8
-# The seconds of a first elimination order on a wide network, for each variable of each table.
-ORDERING_MEMBER = 3e-6
 
 # The seconds of the first turn of branching, each later one being twice the last, and of the longest call of a kernel.
 _FIRST_TURN, _LONGEST_CALL = 4e-3, 0.02
@@ -77,7 +71,7 @@ class Minimiser:
         goal, budget, seconds = self._goal, self._budget, _FIRST_TURN
         while True:
             net, cutoff, self._part = self._net, goal.cutoff, None
-            needed = _WITHIN_REACH * ORDERING_MEMBER * len(net.members)
+            needed = _WITHIN_REACH * cost_model.ORDERING_MEMBER * len(net.members)
             branching = Branching(net, goal, self._lift, self._memory / 4)
             regions, parts = iter(()) if self._nested else self._solve_regions(), self._lesser_half()
             while self._net is net:
@@ -127,10 +121,10 @@ class Minimiser:
             before, run.now[WORK] = net.lower, 0
             while True:
                 done, run.now[CUTOFF] = int(run.now[WORK]), goal.cutoff
-                cost = ascend(net, run, min(batch, int(_LONGEST_CALL / ASCENT_WORK)))
+                cost = ascend(net, run, min(batch, int(_LONGEST_CALL / cost_model.ASCENT_WORK)))
                 goal.offer(run.favourites, cost, self._lift)
                 goal.bound(net.lower)
-                self._budget.spend(ASCENT_CALL + ASCENT_WORK * (int(run.now[WORK]) - done))
+                self._budget.spend(cost_model.ASCENT_CALL + cost_model.ASCENT_WORK * (int(run.now[WORK]) - done))
                 yield
                 if run.now[WORK] >= batch or not run.now[WAITING]:
                     break
@@ -151,9 +145,9 @@ class Minimiser:
                 return
 
     def _branch(self, branching: Branching, seconds: float) -> Iterator[None]:
-        work = int(min(max(_DIVE * seconds, _FIRST_TURN / 2), _LONGEST_CALL / 2) / ASCENT_WORK)
+        work = int(min(max(_DIVE * seconds, _FIRST_TURN / 2), _LONGEST_CALL / 2) / cost_model.ASCENT_WORK)
         while True:
-            self._budget.spend(ASCENT_CALL + ASCENT_WORK * branching.dive(work))
+            self._budget.spend(cost_model.ASCENT_CALL + cost_model.ASCENT_WORK * branching.dive(work))
             self._depth = branching.depth
             yield
 
@@ -182,7 +176,7 @@ class Minimiser:
     def _lesser_half(self) -> Bools | None:
         """The variables of the smallest components, up to half of all, or None if there is only one."""
         net, arities = self._net, np.diff(self._net.starts)
-        self._budget.spend(SPLITTING + SPLITTING_MEMBER * len(net.members))
+        self._budget.spend(cost_model.SPLITTING + cost_model.SPLITTING_MEMBER * len(net.members))
         pairs = net.members, net.members[net.starts[:-1]].repeat(arities)
         count, labels = connected_components(csr_array((np.ones(len(pairs[0])), pairs), shape=(net.size, net.size)))
         if count == 1:

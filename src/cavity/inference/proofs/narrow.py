@@ -19,8 +19,6 @@ from cavity.inference.proofs.network import FORBIDDEN, Goal, Lift, Network
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
-# The seconds to set a junction tree up, beside the search for its order and its entries.
-NARROWING = 6e-4
 # The search for an order gets this share of the time that the junction tree may take.
 _ORDERING = 0.05
 _NOBODY = np.empty(0, dtype=np.int64)
@@ -29,7 +27,7 @@ _NOBODY = np.empty(0, dtype=np.int64)
 def solve_if_narrow(net: Network, goal: Goal, lift: Lift, seconds: float, memory: float, budget: Budget) -> float:
     """Reach the goal, unless that takes more than these seconds or bytes. Returns the seconds that it would take."""
     problem, needed = _as_problem(net), math.inf
-    budget.spend(NARROWING + cost_model.FILLING_ENTRY * len(net.costs))
+    budget.spend(cost_model.NARROWING + cost_model.FILLING_ENTRY * len(net.costs))
     with suppress(OutOfTime, TooLargeError), budget.within(math.inf, search_seconds=_ORDERING * seconds) as stage:
         free, ordering = problem.order(None, seconds, stage)
         if (needed := float(ordering.seconds.sum())) > seconds:

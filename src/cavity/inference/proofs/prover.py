@@ -7,6 +7,7 @@ from itertools import chain
 from cavity._core.arrays import Indices
 from cavity._core.budget import Budget
 from cavity._core.errors import Impossible
+from cavity.inference import cost_model
 from cavity.inference.cost_model import Cost
 from cavity.inference.elimination.junction.tables import total_entries, total_members
 from cavity.inference.incumbent import Incumbent
@@ -17,10 +18,6 @@ from cavity.structure.graph import FactorGraph
 
 METHOD = "branch and bound"
 
-# The seconds to turn a model into costs: once, for each group of factors, each variable of a table, and each entry.
-COSTING, COSTING_GROUP, COSTING_MEMBER, COSTING_ENTRY = 3e-4, 1e-5, 6e-8, 1e-8
-# The seconds to weigh a state, for each block.
-WEIGHING_BLOCK = 1.5e-5
 # The bytes that the work needs at least: once, for each entry or state, and for each variable of a table.
 _BYTES, _ENTRY_BYTES, _MEMBER_BYTES = 50_000, 80, 400
 
@@ -42,7 +39,12 @@ class Prover:
     def cost(graph: FactorGraph) -> Cost:
         """The time of the first step, which cannot be cut short, and the least memory that will do."""
         entries, members = total_entries(graph) + int(graph.offsets[-1]), total_members(graph) + graph.size
-        seconds = COSTING + COSTING_GROUP * len(graph.groups) + COSTING_MEMBER * members + COSTING_ENTRY * entries
+        seconds = (
+            cost_model.COSTING
+            + cost_model.COSTING_GROUP * len(graph.groups)
+            + cost_model.COSTING_MEMBER * members
+            + cost_model.COSTING_ENTRY * entries
+        )
         return Cost(None, _BYTES + _ENTRY_BYTES * entries + _MEMBER_BYTES * members, seconds)
 
     @property
@@ -88,7 +90,7 @@ class Prover:
 
     def _offer(self, states: Indices) -> None:
         self._incumbent.offer(states, METHOD)
-        self._budget.spend(WEIGHING_BLOCK * len(self._incumbent.graph.blocks))
+        self._budget.spend(cost_model.WEIGHING_BLOCK * len(self._incumbent.graph.blocks))
 
     def _report(self, goal: Goal, scale: Scale) -> None:
         upper = scale.upper(min(goal.lower, goal.cutoff) - goal.doubt)

@@ -7,12 +7,8 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Indices, Ints
 from cavity._core.budget import Budget
 from cavity._core.jit import as_index, inline, kernel
+from cavity.inference import cost_model
 from cavity.inference.proofs.network import FORBIDDEN, Network, network, run_starts, spread_live, states_of
-
-# The seconds for a round of reductions, and in it for each variable of each table, and each entry that is added up.
-REDUCTION, REDUCED_MEMBER, REDUCED_ENTRY = 2e-4, 1e-7, 4e-9
-# The same for an entry and an axis, in looking for dominated states.
-DOMINANCE_ENTRY = 1e-9
 
 # No bucket with more entries than this is formed.
 _LARGEST_BUCKET = 1 << 14
@@ -89,7 +85,7 @@ def reduced(net: Network, budget: Budget, wanted: Bools | None = None) -> tuple[
     buckets = sizes * np.where(pivots >= 0, counts[pivots], 1)
     places, sums = np.empty((2, buckets.max(initial=1)), dtype=np.int64)
     added = int(buckets[groups.homes[groups.homes >= 0]].sum())
-    budget.spend(REDUCTION + REDUCED_MEMBER * len(net.members) + REDUCED_ENTRY * added)
+    budget.spend(cost_model.REDUCTION + cost_model.REDUCED_MEMBER * len(net.members) + cost_model.REDUCED_ENTRY * added)
     strides = np.zeros(net.size, dtype=np.int64)
     _fill(net, counts, groups, groups.homes.argsort(kind="stable"), numbers, small, choices, places, sums, strides)
     names = live - net.offsets[kept].repeat(counts[kept])
@@ -101,7 +97,8 @@ def drop_dominated(net: Network, budget: Budget) -> None:
     places = np.empty(np.diff(net.firsts).max(initial=1), dtype=np.int64)
     _drop_dominated(net, places, np.empty_like(net.unary))
     budget.spend(
-        DOMINANCE_ENTRY * int(np.diff(net.firsts) @ np.diff(net.starts)) + REDUCED_MEMBER * len(net.members) / 4
+        cost_model.DOMINANCE_ENTRY * int(np.diff(net.firsts) @ np.diff(net.starts))
+        + cost_model.REDUCED_MEMBER * len(net.members) / 4
     )
 
 

@@ -1,6 +1,5 @@
 """The answer for a model, from that for its simplified form."""
 
-from cavity._core.errors import Impossible
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.budget import Budget
+from cavity._core.errors import Impossible
 from cavity.inference.methods.protocol import Outcome
 from cavity.inference.samples import Samples
 from cavity.inference.sampling.draw import draw_samples

@@ -1,7 +1,5 @@
 """Propagating hard constraints, merging tied variables, and recognising the factors that are left."""
 
-from cavity.inference.parity.checks import only_checks
-from cavity.inference.parity.checks import fixed_by_parity
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +14,7 @@ from cavity.factors.table import Table
 from cavity.inference import cost_model
 from cavity.inference.elimination.junction.pruning import domains_of, prune
 from cavity.inference.elimination.junction.tables import tabulate, total_entries, total_members
+from cavity.inference.parity.checks import fixed_by_parity, only_checks
 from cavity.inference.simplify.substitution import Substitution
 from cavity.inference.simplify.ties import equivalent_states, leaders, self_defeating
 from cavity.inference.weights import log_prior

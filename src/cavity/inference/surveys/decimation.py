@@ -13,15 +13,14 @@ import numpy as np
 
 from cavity._core.arrays import Indices
 from cavity._core.budget import Budget
+from cavity.inference import cost_model
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.surveys.formula import FREE, Formula, edges_of, is_formula
-from cavity.inference.surveys.messages import PINNED, SWEEP_EDGE, Surveys, spare_edges
+from cavity.inference.surveys.messages import PINNED, Surveys, spare_edges
 from cavity.inference.surveys.walk import Walk, flip_seconds
 from cavity.inference.weights import log_prior
 from cavity.structure.graph import FactorGraph
 
-# Seconds for each literal of each clause to make or cut a formula, and for each variable and once in a step.
-FORMULA_EDGE, STEP_VARIABLE, STEP = 2e-8, 1e-8, 6e-5
 _BYTES_AN_EDGE, _BYTES_A_CLAUSE, _BYTES_A_VARIABLE, _BYTES_A_WORKING_EDGE = 24, 32, 100, 48
 
 
@@ -71,7 +70,7 @@ def decimate(incumbent: Incumbent, budget: Budget, rng: np.random.Generator) -> 
     zero, one = prior.logs.reshape(-1, 2)[forced == FREE].T
     start = np.where(zero == one, rng.integers(2, size=len(one)), one > zero).astype(np.int32)
     search = _Search(incumbent, whole.given(forced), forced, start, budget, rng)
-    budget.spend(FORMULA_EDGE * len(whole.literals))
+    budget.spend(cost_model.FORMULA_EDGE * len(whole.literals))
     del whole
     yield from search.run()
     if search.fewest == 0 and np.array_equal(zero, one):
@@ -100,7 +99,11 @@ def random_like(graph: FactorGraph) -> bool:
 def decimation_seconds(graph: FactorGraph) -> float:
     """The predicted time of the efforts that a formula near its threshold may need. Most end far sooner."""
     edges, seconds = edges_of(graph), 0.0
-    step = _STEP_SWEEPS * SWEEP_EDGE * edges + STEP_VARIABLE * graph.size + STEP
+    step = (
+        _STEP_SWEEPS * cost_model.SURVEY_SWEEP_EDGE * edges
+        + cost_model.DECIMATION_STEP_VARIABLE * graph.size
+        + cost_model.DECIMATION_STEP
+    )
     for share, backtracking, flips in _EFFORTS[:_USUAL_EFFORTS]:
         walks = flips * ((_REST + _REPAIR) * graph.size + _PLAIN_WALK)
         seconds += step / (share * (1 - backtracking)) + walks * flip_seconds(edges, graph.size)
@@ -164,7 +167,7 @@ class _Search:
             moved = yield from self._guide(surveys, values, rho, effort)
             if not self.over and (moved or rho == 1):
                 free, rest = values == FREE, self.formula.given(values)
-                self.budget.spend(FORMULA_EDGE * len(self.formula.literals))
+                self.budget.spend(cost_model.FORMULA_EDGE * len(self.formula.literals))
                 walk = Walk(rest, self.states[free], self.rng, self.budget)
                 yield from self._walk(walk, effort.flips)
                 self.states[:], self.states[free] = values, walk.states
@@ -178,7 +181,7 @@ class _Search:
         count, moved = math.ceil(effort.share * len(values)), False
         change = yield from self._settle(surveys, rho, effort, _FIRST_SWEEPS)
         while change < _UNSETTLED and _step(surveys, values, rho, count, int(effort.backtracking * count)):
-            self.budget.spend(STEP + STEP_VARIABLE * len(values))
+            self.budget.spend(cost_model.DECIMATION_STEP + cost_model.DECIMATION_STEP_VARIABLE * len(values))
             self.budget.report("decimating", int(np.count_nonzero(values != FREE)), len(values))
             change, moved = (yield from self._settle(surveys, rho, effort, _LATER_SWEEPS)), True
         return moved

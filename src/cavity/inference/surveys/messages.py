@@ -36,10 +36,8 @@ from cavity._simd.vectors import (
     total,
     view,
 )
+from cavity.inference import cost_model
 from cavity.inference.surveys.formula import Formula
-
-# Seconds for each literal of each clause: to lay it out, to sweep it, to sum the fields, and for the complexity.
-LAYOUT_EDGE, SWEEP_EDGE, FIELDS_EDGE, COMPLEXITY_EDGE = 3e-8, 2.2e-9, 6e-9, 4e-8
 
 # The field that holds a literal true. No survey can add more than 14, so it takes several to contest it.
 PINNED = 64.0
@@ -81,7 +79,7 @@ class Surveys:
         self._work = rows(longest, _TILE, np.float32), rows(longest, _TILE, np.float32)
         self._fields = np.empty(2 * self.size + 2, dtype=np.float32)
         self.fields, self.pins = self._fields[:-2].reshape(-1, 2), np.zeros((self.size, 2), dtype=np.float32)
-        budget.spend(LAYOUT_EDGE * len(self.literals))
+        budget.spend(cost_model.SURVEY_LAYOUT_EDGE * len(self.literals))
         self.restart(rng)
 
     def restart(self, rng: np.random.Generator) -> None:
@@ -104,7 +102,7 @@ class Surveys:
             sums += _sweep(
                 _TILE, length, *edges, self._fields, self._fields.view(np.uint64), rho, damping, *self._work, largest
             )
-        self._budget.spend(SWEEP_EDGE * len(self.literals))
+        self._budget.spend(cost_model.SURVEY_SWEEP_EDGE * len(self.literals))
         self._sweeps += 1
         if self._sweeps % _SWEEPS_BETWEEN_SUMS == 0:
             self._sum_fields()
@@ -130,14 +128,14 @@ class Surveys:
             false /= false + silences
             broken = false.reshape(-1, length, _TILE.lanes).prod(axis=1)
             complexity += np.log1p(-np.minimum(broken, 1 - _LEAST_SHARE)).sum() - np.log1p(false * (silences - 1)).sum()
-        self._budget.spend(COMPLEXITY_EDGE * len(self.literals))
+        self._budget.spend(cost_model.SURVEY_COMPLEXITY_EDGE * len(self.literals))
         return float(complexity)
 
     def _exact_fields(self) -> Floats:
         fields = np.concatenate([self.pins.ravel(), [0.0, 1e30]], dtype=np.float64)
         for start, stop in ranges(len(self.literals), _EDGES_IN_A_CALL):
             np.subtract.at(fields, self.literals[start:stop], np.log(self.silences[start:stop], dtype=np.float64))
-        self._budget.spend(FIELDS_EDGE * len(self.literals))
+        self._budget.spend(cost_model.SURVEY_FIELDS_EDGE * len(self.literals))
         return fields.reshape(-1, 2)
 
     def _sum_fields(self) -> None:

@@ -3,7 +3,7 @@
 A variable is chosen with a weight that falls with its *break count*, the number of clauses that it alone satisfies.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,8 @@ from cavity._core.budget import Budget, ranges
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.gather import prefetch
 from cavity._simd.generators import first_state, random_index
+from cavity.inference import cost_model
 from cavity.inference.surveys.formula import Formula
-
-# Seconds for each literal of each clause to set a walk up, for a flip, and for each clause of the flipped variable.
-WALK_EDGE, FLIP, FLIP_CLAUSE = 1.5e-8, 5e-8, 9e-9
 
 # The authors' weights: (0.9 + breaks)^-2.06 for clauses of three literals, and base^-breaks for longer ones.
 _OFFSET, _POWER, _LENGTHS, _BASES = 0.9, 2.06, (3, 4, 5, 6, 7), (2.5, 2.85, 3.7, 5.1, 5.4)
@@ -76,7 +74,7 @@ class Walk:
         self._weights = (
             (_OFFSET + breaks) ** -_POWER if length < 3.5 else np.interp(length, _LENGTHS, _BASES) ** -breaks
         )
-        budget.spend(WALK_EDGE * len(formula.literals))
+        budget.spend(cost_model.WALK_EDGE * len(formula.literals))
 
     @property
     def broken(self) -> int:
@@ -91,7 +89,7 @@ class Walk:
 
 
 def flip_seconds(edges: int, variables: int) -> float:
-    return FLIP + FLIP_CLAUSE * edges / max(variables, 1)
+    return cost_model.FLIP + cost_model.FLIP_CLAUSE * edges / max(variables, 1)
 
 
 @kernel
@@ -116,14 +114,14 @@ def _advance(walk: _Arrays, weights: Floats, flips: int) -> int:
         drawn, size = min(_BATCH, 1 + broken // _BROKEN_FOR_EACH), 0
         for b in range(drawn):
             batch[_BATCH + b], seed = random_index(seed, count)
-            _fetch(walk.tallies, walk.listed[batch[_BATCH + b]])
-            _fetch(walk.starts, walk.listed[batch[_BATCH + b]])
+            prefetch(walk.tallies, walk.listed[batch[_BATCH + b]])
+            prefetch(walk.starts, walk.listed[batch[_BATCH + b]])
         for b in range(drawn):
             place = batch[_BATCH + b]
             if place < count:
                 a = as_index(walk.listed[place])
                 if walk.tallies[a] == _LISTED:
-                    _fetch(walk.literals, walk.starts[a])
+                    prefetch(walk.literals, walk.starts[a])
                     batch[size] = a
                     size += 1
                 else:
@@ -132,17 +130,17 @@ def _advance(walk: _Arrays, weights: Floats, flips: int) -> int:
                     walk.tallies[a] ^= _LISTED
         for b in range(size):
             for e in range(walk.starts[batch[b]], walk.starts[batch[b] + 1]):
-                _fetch(walk.breaks, walk.literals[e] >> 1)
+                prefetch(walk.breaks, walk.literals[e] >> 1)
         for b in range(size):
             batch[_BATCH + b], seed = _choose(walk, weights, as_index(batch[b]), seed)
-            _fetch(walk.firsts, batch[_BATCH + b])
-            _fetch(walk.states, batch[_BATCH + b] >> 1)
+            prefetch(walk.firsts, batch[_BATCH + b])
+            prefetch(walk.states, batch[_BATCH + b] >> 1)
         for b in range(size):
-            _fetch(walk.clauses, walk.firsts[batch[_BATCH + b] & -2])
-            _fetch(walk.clauses, walk.firsts[(batch[_BATCH + b] | 1) + 1] - 1)
+            prefetch(walk.clauses, walk.firsts[batch[_BATCH + b] & -2])
+            prefetch(walk.clauses, walk.firsts[(batch[_BATCH + b] | 1) + 1] - 1)
         for b in range(size):
             for n in range(walk.firsts[batch[_BATCH + b] & -2], walk.firsts[(batch[_BATCH + b] | 1) + 1]):
-                _fetch(walk.tallies, walk.clauses[n])
+                prefetch(walk.tallies, walk.clauses[n])
         for b in range(size):
             if walk.tallies[batch[b]] == _LISTED:
                 count, broken = _make_true(walk, as_index(batch[_BATCH + b]), count, broken)
@@ -189,9 +187,3 @@ def _sole(walk: _Arrays, tally: int, spread: int) -> np.uint32:
     """The variable that alone satisfies a clause, or else one of the spare entries of `breaks`."""
     spare = len(walk.states) + (spread & (_BATCH - 1))
     return np.uint32(spare ^ ((spare ^ tally) & -as_index(tally >> 33 == 1)))
-
-
-@inline
-def _fetch(array: NDArray[Any], index: int) -> None:
-    """One function can `prefetch` from arrays of one type only, and this is compiled for each."""
-    prefetch(array, as_index(index))

@@ -11,12 +11,7 @@ import numpy as np
 
 from cavity._core.arrays import Floats
 from cavity._core.budget import Budget
-
-# The dual simplex method, in seconds: a call, and for each row or column; a pivot, and for each entry of a row and each
-# of a basis that fills in.
-SIMPLEX_CALL, SIMPLEX_LINE, PIVOT, PIVOT_ROW_ENTRY, PIVOT_BASIS_ENTRY = 1.5e-3, 1.2e-6, 1e-5, 3e-7, 2e-10
-# Branch and cut: a call; its root, for each fractional bit times √entries; a node, and for each entry.
-BRANCHING_CALL, ROOT_FRACTION, NODE, NODE_ENTRY = 1e-2, 3e-4, 4e-3, 6e-6
+from cavity.inference import cost_model
 
 # A count of pivots or nodes can be far from their time, so a counted call ends after this many times its seconds.
 _BACKSTOP, _LEAST_BACKSTOP = 10, 30.0
@@ -30,9 +25,9 @@ def simplex(costs: Floats, matrix: Any, targets: Floats, limits: Floats, budget:
     (rows, columns), lengths = matrix.shape, np.diff(matrix.indptr)
     # With two entries to a column, or two bits to a row, a basis is a graph and stays sparse.
     fills = lengths[lengths > 2].sum() > matrix.nnz / 2 and matrix.nnz > 3 * rows
-    pivot = PIVOT + PIVOT_ROW_ENTRY * matrix.nnz / max(rows, 1)
-    pivot += PIVOT_BASIS_ENTRY * min(rows, np.count_nonzero(lengths > 2)) ** 2 * fills
-    start, seconds = SIMPLEX_CALL + SIMPLEX_LINE * (rows + columns), budget.seconds_left
+    pivot = cost_model.PIVOT + cost_model.PIVOT_ROW_ENTRY * matrix.nnz / max(rows, 1)
+    pivot += cost_model.PIVOT_BASIS_ENTRY * min(rows, np.count_nonzero(lengths > 2)) ** 2 * fills
+    start, seconds = cost_model.SIMPLEX_CALL + cost_model.SIMPLEX_LINE * (rows + columns), budget.seconds_left
     if start + rows * pivot > seconds:
         return None
     options = {"presolve": False, **_limits("maxiter", (seconds - start) / pivot, seconds - start, budget)}
@@ -52,8 +47,11 @@ def branch_and_cut(
     from scipy.optimize import Bounds, LinearConstraint, milp
 
     entries, seconds = int(np.diff(rows[0][0].indptr)[bounds[0] < bounds[1]].sum()), budget.seconds_left / 2
-    start = BRANCHING_CALL + SIMPLEX_LINE * rows[0][0].nnz
-    root, node = start + ROOT_FRACTION * fractional * math.sqrt(entries), NODE + NODE_ENTRY * entries
+    start = cost_model.BRANCHING_CALL + cost_model.SIMPLEX_LINE * rows[0][0].nnz
+    root, node = (
+        start + cost_model.BRANCHING_ROOT_FRACTION * fractional * math.sqrt(entries),
+        cost_model.BRANCHING_NODE + cost_model.BRANCHING_NODE_ENTRY * entries,
+    )
     if root > seconds * (1 if budget.counted else 4) or start > seconds:
         return None
     options = {"mip_rel_gap": 0.0, **_limits("node_limit", (seconds - root) / node, seconds, budget)}

@@ -10,12 +10,10 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats
 from cavity._core.budget import Budget
 from cavity._core.errors import Impossible
+from cavity.inference import cost_model
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.optimise.linear.highs import branch_and_cut, simplex
 from cavity.inference.optimise.linear.program import Program, read_program
-
-# The seconds to read a program or to check a solution: once, and for each edge. Then HiGHS's bytes for each edge.
-PROGRAM_CALL, PROGRAM_EDGE, PROGRAM_EDGE_BYTES = 1e-3, 1e-7, 600
 
 _RELAXATION, _BRANCHING = "linear programming", "branch and cut"
 _MOST_ROUNDS = 8
@@ -33,8 +31,8 @@ def linear_programming(incumbent: Incumbent, budget: Budget) -> Iterator[None]:
     A step is a whole call of HiGHS. The relaxation may take all the time that is left, and each later step half.
     """
     edges = sum(group.scopes.size for group in incumbent.graph.groups)
-    reading = PROGRAM_CALL + PROGRAM_EDGE * edges
-    if 10 * reading > budget.seconds_left or PROGRAM_EDGE_BYTES * edges > budget.table_memory:
+    reading = cost_model.PROGRAM_CALL + cost_model.PROGRAM_EDGE * edges
+    if 10 * reading > budget.seconds_left or cost_model.PROGRAM_EDGE_BYTES * edges > budget.table_memory:
         return
     if (program := read_program(incumbent.graph, incumbent.conditions)) is None:
         return

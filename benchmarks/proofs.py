@@ -42,5 +42,7 @@ def best_states():
 def proved(model, evidence):
     """The default's answer and its time. Each call gets a new model, since a model keeps what is derived from it."""
     models, answers = [cv.Model(model.cardinalities, model.factors) for _ in range(3)], []
-    (spent,) = best_times(lambda: answers.append(cv.most_probable(models.pop(), evidence)), rounds=2)
+    (spent,) = best_times(
+        lambda: answers.append(cv.most_probable(models.pop(), evidence=evidence, threads=1)), rounds=2
+    )
     return answers[-1], spent

@@ -24,6 +24,7 @@ from cavity.factors.table import Table
 from cavity.factors.turned_noisy_or import noisy_or_at
 from cavity.inference.auto.exact import Exact
 from cavity.inference.auto.tempered import tempered_estimates
+from cavity.inference.bp.loopy.engine import Problem
 from cavity.inference.bp.loopy.settings import Schedule
 from cavity.inference.cuts.expansion import expansion_moves
 from cavity.inference.cuts.submodular import minimum_cut
@@ -38,6 +39,7 @@ from cavity.inference.methods.protocol import Request
 from cavity.inference.methods.survey_propagation import SurveyPropagation
 from cavity.inference.methods.tree_reweighted import TreeReweighted
 from cavity.inference.methods.trws import TRWS
+from cavity.inference.optimise.search import Search
 from cavity.inference.proofs.prover import Prover
 from cavity.learning.fitting import fit
 from cavity.models.conditions import NO_CONDITIONS, Conditions
@@ -219,7 +221,10 @@ def _constraints() -> None:
     """Zeros rule states out before an exact answer, and break a search's states, which are then repaired."""
     rng = np.random.default_rng(0)
     scopes = rng.random((630, 150)).argsort(axis=1)[:, :3]
-    most_probable(Model([2] * 150, [Clause(scopes, negated=rng.random(scopes.shape) < 0.5)]), memory="10MB", rng=0)
+    formula = Model([2] * 150, [Clause(scopes, negated=rng.random(scopes.shape) < 0.5)])
+    search = Search(Problem.of(graph_of(formula), NO_CONDITIONS, Budget(threads=1)), None, rng)
+    search.make_possible(0.1)
+    search.improve(0.1)
     infer(Model([2] * 4, [Clause(graphs.chain(4, periodic=True))]), evidence={0: 0}, method=Exact())
 
 

@@ -77,6 +77,8 @@ class Solution(ABC):
     marginals: Floats
     log_z: float
     beliefs: Beliefs | None = None
+    # Whether `sample` gives samples that are only approximate.
+    rough_samples = False
 
     @abstractmethod
     def energy_and_entropy(self) -> tuple[float, float]: ...

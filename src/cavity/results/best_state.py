@@ -47,6 +47,8 @@ class BestState(Answer, OfModel):
         The samples' own estimates and standard errors, if any were drawn.
     interrupted : bool
         Whether Ctrl-C ended the work.
+    advice : str
+        Something that might give a better answer, or empty.
     """
 
     positions: Sequence[int]

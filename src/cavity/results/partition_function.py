@@ -26,6 +26,8 @@ class PartitionFunction(Answer):
         The samples' own estimates and standard errors, if any were drawn.
     interrupted : bool
         Whether Ctrl-C ended the work.
+    advice : str
+        Something that might give a better answer, or empty.
     """
 
     _log_z: float = math.nan

@@ -56,6 +56,8 @@ class Posterior(PartitionFunction, OfModel, Queries):
         The samples' own estimates and standard errors, if any were drawn.
     interrupted : bool
         Whether Ctrl-C ended the work.
+    advice : str
+        Something that might give a better answer, or empty.
     """
 
     solution: Solution

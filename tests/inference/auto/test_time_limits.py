@@ -82,6 +82,7 @@ def test_a_search_ends_exact_when_a_later_order_fits(rng, monkeypatch):
 
     monkeypatch.setattr(Request, "seconds", 1e-4)
     monkeypatch.setattr(Orders, "search", unlucky_at_first)
+    monkeypatch.setattr("cavity.inference.proofs.prover.Prover.promising", False)
     found = cv.most_probable(model, time_limit=20)
     assert (found.guarantee, found.method, len(seen)) == ("exact", "junction tree", 2)
     assert found.states.tolist() == truth.states.tolist()

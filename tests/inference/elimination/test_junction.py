@@ -9,7 +9,7 @@ from oracles import Enumeration, random_case, random_factor
 from questions import check_every_question
 
 import cavity as cv
-from cavity.inference.auto import choice
+from cavity.inference.auto import division
 
 STYLES = ["soft", "zeros", "ties", "extreme"]
 
@@ -134,7 +134,7 @@ def test_a_model_that_is_too_wide_gets_an_estimate_and_a_price(rng):
 
 
 def test_a_large_lattice_is_judged_from_a_piece(monkeypatch):
-    monkeypatch.setattr(choice, "plan_scheme", pytest.fail)
+    monkeypatch.setattr(division, "plan_scheme", pytest.fail)
     post = cv.infer(cv.ising(cv.graphs.lattice((300, 300)), 0.1, fields=0.1))
     assert (post.guarantee, post.exact_cost.at_least) == ("estimate", True)
 

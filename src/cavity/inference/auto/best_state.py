@@ -1,9 +1,9 @@
 """The best state of a wide model: simplify it, and give each component to the methods that its structure allows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from cavity.inference.auto.division import divide, hasty
+from cavity.inference.auto.division import divide, hasty, thorough
 from cavity.inference.auto.in_turn import MOST_COMPONENTS, firsts_of_components, in_turn
 from cavity.inference.auto.portfolio import Portfolio
 from cavity.inference.auto.wide import WideSolver
@@ -54,8 +54,7 @@ class _Simple(WideSolver):
     def solve(self, request: Request) -> Outcome:
         graph, conditions = self.graph, self.conditions
         if not self.planned and len(firsts_of_components(graph)) > MOST_COMPONENTS:
-            thorough = replace(request, method=None, allowed=request.seconds)
-            return divide(graph, conditions, thorough, _Simple).solve(request)
+            return divide(graph, conditions, thorough(request), _Simple).solve(request)
         return in_turn(graph, conditions, request, self._optimise)
 
     def _optimise(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:

@@ -1,11 +1,11 @@
 """The automatic method: what is plainly easy, then what the structure allows, then each component by its cost."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from cavity.inference.auto.best_state import best_of_wide, by_minimum_cut
 from cavity.inference.auto.constrained import is_formula_like, sums_of_wide
-from cavity.inference.auto.division import by_components, hasty, plainly_easy
+from cavity.inference.auto.division import by_components, hasty, plainly_easy, thorough
 from cavity.inference.auto.wide import WideSolver
 from cavity.inference.methods.parity import parity_solver
 from cavity.inference.methods.protocol import Outcome, Request, Solver
@@ -38,9 +38,12 @@ def cheapest(graph: FactorGraph, conditions: Conditions, request: Request) -> So
     if request.order is None and (
         request.question == "best_state" or (request.question == "log_z" and is_formula_like(graph, conditions))
     ):
-        return by_components(graph, conditions, hasty(graph, request), partial(StructuredSolver, planned=False))
+        quick = hasty(graph, request)
+        return by_components(
+            graph, conditions, quick, partial(StructuredSolver, planned=quick.seconds >= request.seconds)
+        )
     if request.insists and (graph.hard or request.question == "best_state"):
-        request = replace(request, method=None, allowed=request.seconds)
+        request = thorough(request)
     return by_components(graph, conditions, request, StructuredSolver)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from cavity._core.budget import Budget
 from cavity._core.errors import OutOfTime, TooLargeError
-from cavity.inference.auto.division import divide, hasty
+from cavity.inference.auto.division import divide, hasty, thorough
 from cavity.inference.auto.in_turn import in_turn
 from cavity.inference.auto.propagation import Propagation
 from cavity.inference.auto.wide import WideSolver
@@ -15,7 +15,7 @@ from cavity.inference.constraints.encoding import is_soft
 from cavity.inference.constraints.ganak import available
 from cavity.inference.constraints.search import possible_state
 from cavity.inference.methods.counting import ADVICE, COUNTING_SECONDS, CountingSolver, count_exactly, worth_counting
-from cavity.inference.methods.parity import parity_solver
+from cavity.inference.methods.parity import by_parity
 from cavity.inference.methods.protocol import ESTIMATING_SECONDS, Outcome, Request
 from cavity.inference.parity.checks import only_checks
 from cavity.inference.simplify.expansion import through_simplified
@@ -57,14 +57,14 @@ class _Simple(WideSolver):
 
     def solve(self, request: Request) -> Outcome:
         graph, conditions = self.graph, self.conditions
-        if (solver := parity_solver(graph, conditions, request.seconds, request.planning_budget())) is not None:
-            return solver.solve(request)
         if self.planned:
             return in_turn(graph, conditions, request, self._count_or_estimate)
-        solver = divide(graph, conditions, replace(request, method=None, allowed=request.seconds), _Simple)
+        if (exact := by_parity(graph, conditions, request)) is not None:
+            return exact
+        solver = divide(graph, conditions, thorough(request), _Simple)
         seconds = 0.0 if solver.exact_cost else solver.cost(request.budget).seconds
         if seconds > _SLOW_TREE and available() and is_formula_like(graph, conditions):
-            with request.budget.patient(math.inf) as whole:
+            with request.budget.patient(seconds) as whole:
                 counted = _count(graph, conditions, request, whole.within(_BEFORE_A_TREE * seconds, whole.report))
             if counted is not None and _answers(counted, request):
                 return counted
@@ -72,8 +72,8 @@ class _Simple(WideSolver):
 
     def _count_or_estimate(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:
         whole, counted = graph is self.graph, None
-        if not whole and (solver := parity_solver(graph, conditions, request.seconds, request.planning_budget())):
-            return solver.solve(request)
+        if (exact := by_parity(graph, conditions, request)) is not None:
+            return exact
         countable = worth_counting(graph, conditions) and not (only_checks(graph) or random_like(graph))
         if request.insists:
             return _insist(graph, conditions, request, countable=countable)

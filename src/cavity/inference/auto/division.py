@@ -63,6 +63,11 @@ def hasty(graph: FactorGraph, request: Request) -> Request:
     return replace(request, method=None, allowed=seconds)
 
 
+def thorough(request: Request) -> Request:
+    """A request to plan for all that may be spent, and to leave what is too wide to its solver, even under `Exact`."""
+    return replace(request, method=None, allowed=request.seconds)
+
+
 def _forest_with_kernels(graph: FactorGraph) -> Forest | None:
     """A kind that has only a decomposition needs the junction tree."""
     return find_forest(graph) if not graph.plainly_loopy and all(group.family for group in graph.groups) else None

@@ -4,21 +4,23 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from cavity._core.budget import Budget
 from cavity._core.errors import OutOfTime, TooLargeError
-from cavity.inference.auto.division import divide
+from cavity.inference.auto.division import divide, thorough
 from cavity.inference.auto.relaxed import relaxed
 from cavity.inference.auto.searched import improve_search
 from cavity.inference.auto.wide import WideSolver
+from cavity.inference.constraints.encoding import weighted_variables
 from cavity.inference.constraints.search import complete_search
 from cavity.inference.cuts.layers import layered_cut
 from cavity.inference.cuts.submodular import minimum_cut
 from cavity.inference.incumbent import Incumbent
 from cavity.inference.methods.orders import Orders
-from cavity.inference.methods.parity import parity_solver
+from cavity.inference.methods.parity import by_parity
 from cavity.inference.methods.protocol import Outcome, Request
 from cavity.inference.methods.searching import run_search
 from cavity.inference.optimise.information_set import information_set
@@ -31,25 +33,24 @@ from cavity.inference.surveys.decimation import decimate, decimation_seconds, ra
 
 Engine = Callable[[Incumbent, Budget], Iterator[None] | None]
 
-# With no time limit, the methods but the local search share this much of the usual patience.
+# With no time limit, the methods but the local search have this share of the usual patience.
 _PATIENCE = 0.5
 # Each is a share of the time that is left when its turn comes.
-_CUT, _MATCHING, _DECIMATION, _FIRST_SAT, _LINEAR, _RELAXATION, _LATER_SAT, _PROOF = (
-    0.7,
-    0.5,
-    0.9,
-    0.1,
-    0.5,
-    0.9,
-    0.5,
-    0.7,
-)
-# The prover's first turn, in seconds and as a share. Before a junction tree it gets a share of that tree's time.
-_FIRST_PROOF, _FIRST_PROOF_SHARE, _BEFORE_A_TREE = 0.12, 0.1, 0.3
-# Between frustrated spins a proof is rare, and the search makes better use of the time.
-_SHARE_FOR_SPINS = 0.1
-# The local search gets this share before the prover's long turn, and needs this many times its first state's time.
-_FIRST_SEARCH, _SEARCH_MARGIN = 0.05, 3
+_CUT, _MATCHING, _DECIMATION, _INFORMATION_SET, _LINEAR, _RELAXATION = 0.7, 0.5, 0.9, 0.1, 0.5, 0.9
+# The first turns of the SAT solver and of the prover, in seconds, and the largest share of the time for either.
+_FIRST_SAT, _FIRST_PROOF, _FIRST_SHARE = 0.03, 0.12, 0.03
+# Their later turns double in length, up to these shares in all. Between frustrated spins a proof is rare.
+_SAT, _PROOF, _PROOF_OF_SPINS = 0.8, 0.7, 0.1
+# A turn closes about as much of the gap as the last. The prover stops if that is so many times too little, twice over.
+_TOO_SLOW = 3
+# Before a junction tree, the prover gets this share of the tree's time.
+_BEFORE_A_TREE = 0.3
+# The local search has this share before the prover's later turns.
+_FIRST_SEARCH = 0.05
+# In fewer seconds than this, looking for a drawing in the plane would take too much from the search.
+_LEAST_FOR_MATCHING = 0.2
+# No longer search for an order makes a junction tree so many times quicker.
+_OUT_OF_REACH = 3e3
 
 
 class Portfolio:
@@ -60,7 +61,8 @@ class Portfolio:
         self._incumbent = Incumbent(wide.graph, wide.conditions)
         self._budget = request.budget.patient(_PATIENCE * request.patience)
         self._prover = Prover(self._incumbent, self._budget)
-        self._proof = self._prover.steps()
+        self._proof, self._sat = self._prover.steps(), complete_search(self._incumbent, self._budget)
+        self._weighted = not wide.graph.hard or bool(weighted_variables(wide.graph, wide.conditions).any())
 
     def solve(self) -> Outcome:
         try:
@@ -75,21 +77,20 @@ class Portfolio:
     def _work(self) -> Outcome | None:
         """None leaves the answer to the incumbent."""
         incumbent, graph, request = self._incumbent, self._wide.graph, self._request
-        if (
-            solver := parity_solver(graph, incumbent.conditions, request.seconds, request.planning_budget())
-        ) is not None:
-            return solver.solve(request)
+        if (exact := by_parity(graph, incumbent.conditions, request)) is not None:
+            return exact
         self._by_structure()
-        self._prove(min(_FIRST_PROOF, _FIRST_PROOF_SHARE * self._budget.seconds_left))
+        self._prove(self._first_turn(_FIRST_PROOF))
         if not incumbent.proved and (exact := self._by_junction_tree()) is not None:
             return exact
+        if request.insists:
+            self._satisfy(self._budget.seconds_left)
+            self._prove_in_turns(1.0)
         if incumbent.proved:
             return None
         if request.insists:
-            self._meet_constraints(1.0)
-            self._prove(self._budget.seconds_left)
-            return None if incumbent.proved else divide(graph, incumbent.conditions, request, WideSolver).solve(request)
-        if incumbent.states is not None and request.budget.seconds_left < _SEARCH_MARGIN * least_seconds(graph):
+            return divide(graph, incumbent.conditions, request, WideSolver).solve(request)
+        if incumbent.states is not None and request.budget.seconds_left < least_seconds(graph):
             return None
         return run_search(self._wide, "search", request, self._search, incumbent)
 
@@ -98,15 +99,15 @@ class Portfolio:
         # A cut is sure to end in a proof, so it has the time of any exact method.
         for cut in (minimum_cut, layered_cut):
             self._run(cut, _CUT, request.budget.patient(request.seconds))
-        self._run(self._match, 1.0, request.budget.patient(request.patience))
-        if graph.hard:
-            if random_like(graph):
-                patient = request.budget.patient(max(decimation_seconds(graph), budget.seconds_left))
-                self._run(lambda *work: decimate(*work, self._rng), _DECIMATION, patient)
-            self._run(information_set, _FIRST_SAT, budget)
-            self._meet_constraints(_FIRST_SAT)
-        self._run(linear_programming, _LINEAR, budget)
-        self._run(relaxed, _RELAXATION, budget)
+        if request.budget.seconds_left > _LEAST_FOR_MATCHING:
+            self._run(self._match, 1.0, request.budget.patient(request.patience))
+        if graph.hard and random_like(graph):
+            patient = request.budget.patient(max(decimation_seconds(graph), budget.seconds_left))
+            self._run(partial(decimate, rng=self._rng), _DECIMATION, patient)
+        self._satisfy(self._first_turn(_FIRST_SAT))
+        if self._weighted:
+            self._run(linear_programming, _LINEAR, budget)
+            self._run(relaxed, _RELAXATION, budget)
 
     def _match(self, incumbent: Incumbent, budget: Budget) -> Iterator[None]:
         """A matching cannot be stopped, so it must see all the time that there is."""
@@ -116,59 +117,101 @@ class Portfolio:
             if budget.seconds_left < end:
                 return
 
-    def _meet_constraints(self, share: float) -> None:
-        if self._wide.graph.hard:
-            self._run(complete_search, share, self._budget)
-
-    def _run(self, engine: Engine, share: float, budget: Budget) -> None:
-        if not (self._incumbent.proved or budget.out_of_time):
-            with budget.within(share * budget.seconds_left, budget.report) as stage, suppress(OutOfTime, TooLargeError):
-                self._pull(engine(self._incumbent, stage) or iter(()), lambda: not stage.out_of_time)
-
-    def _prove(self, seconds: float) -> None:
-        """Give the prover a turn, unless setting it up would take most of that."""
-        end, prover = self._budget.now() + min(seconds, self._budget.seconds_left), self._prover
-        if not self._incumbent.proved and 2 * Prover.cost(self._wide.graph).seconds < end - self._budget.now():
-            with suppress(OutOfTime, TooLargeError):
-                self._pull(self._proof, lambda: prover.promising and self._budget.now() < end)
-
-    def _pull(self, steps: Iterator[None], going: Callable[[], bool]) -> None:
-        incumbent, budget = self._incumbent, self._budget
-        for _ in steps:
-            total = budget.time_limit or 0.0
-            stage = f"{incumbent.log_weight:.9g} ≤ log weight ≤ {incumbent.upper:.9g}"
-            budget.report(stage, int(1000 * min(total - budget.seconds_left, total)), int(1000 * total))
-            if incumbent.proved or not going():
-                return
-
     def _by_junction_tree(self) -> Outcome | None:
         wide, request = self._wide, self._request
-        if self._planned or request.budget.out_of_time:
+        if self._planned or request.budget.out_of_time or wide.refused.seconds > _OUT_OF_REACH * request.seconds:
             return None
-        allowed = request.seconds * (
-            1.0 if self._budget.counted else self._budget.seconds_left / (self._budget.time_limit or 1)
-        )
-        solver = divide(wide.graph, wide.conditions, replace(request, method=None, allowed=allowed), WideSolver)
+        solver = divide(wide.graph, wide.conditions, thorough(request), WideSolver)
         if (refused := solver.exact_cost) is not None:
             order = solver.best_order if isinstance(solver, WideSolver) else None
             self._wide = replace(wide, refused=refused, best_order=order)
             return None
-        self._prove(_BEFORE_A_TREE * solver.cost(request.budget).seconds - _FIRST_PROOF)
+        seconds = _BEFORE_A_TREE * solver.cost(request.budget).seconds
+        self._satisfy(seconds)
+        self._prove(seconds - _FIRST_PROOF)
         return None if self._incumbent.proved else solver.solve(request)
 
     def _search(self, search: Search, rng: np.random.Generator) -> Outcome | None:
-        """A short search gives the complete methods a state to beat, and a long one has what time they leave."""
-        wide, incumbent = self._wide, self._incumbent
-        if self._prover.promising or search.log_weight == -math.inf:
-            search.improve(_FIRST_SEARCH)
-            search.make_possible(_FIRST_SEARCH)
-            incumbent.offer(search.best, "search")
-            self._meet_constraints(_LATER_SAT)
-            if self._prover.promising and not search.proved:
-                self._prove(_PROOF * self._budget.seconds_left * (_SHARE_FOR_SPINS if search.spins else 1.0))
-            if incumbent.proved:
-                return Outcome.of(incumbent)
+        """Short searches take turns with the complete methods, and a long one has what time they leave."""
+        wide, incumbent, budget = self._wide, self._incumbent, self._budget
+        if wide.graph.hard and not search.proved:
+            self._run(partial(information_set, log_beliefs=search.run.beliefs.log_marginals), _INFORMATION_SET, budget)
             search.adopt(incumbent)
+            self._meet_constraints(search)
+        share = _PROOF_OF_SPINS if search.spins else _PROOF
+        if (
+            not search.proved
+            and self._may_prove(share * budget.seconds_left)
+            and share * budget.seconds_left > _FIRST_PROOF
+        ):
+            search.improve(_FIRST_SEARCH)
+            incumbent.offer(search.best, "search")
+            if not search.proved:
+                self._prove_in_turns(share)
+        if incumbent.proved:
+            return Outcome.of(incumbent)
+        search.adopt(incumbent)
         everyone = np.ones(wide.graph.size, dtype=np.bool_)
         orders = Orders(wide.graph, wide.conditions, self._request.budget, wide.best_order, wide.refused, everyone)
         return improve_search(search, orders, self._request, rng)
+
+    def _meet_constraints(self, search: Search) -> None:
+        """Local moves suit random constraints, and the SAT solver those with structure."""
+        turn, end = self._first_turn(_FIRST_SAT), (1 - _SAT) * self._budget.seconds_left
+        while search.log_weight == -math.inf and turn > 0 and (left := self._budget.seconds_left - end) > turn / 2:
+            turn = min(2 * turn, left / 2 if not self._budget.counted else left)
+            if search.seconds_left:
+                search.make_possible(min(turn / 2 / search.seconds_left, 0.2))
+                search.improve(min(turn / 2 / search.seconds_left, 0.2) * (search.log_weight == -math.inf))
+            self._incumbent.offer(search.best, "search")
+            if not self._satisfy(turn):
+                break
+            search.adopt(self._incumbent)
+        search.adopt(self._incumbent)
+
+    def _prove_in_turns(self, share: float) -> None:
+        incumbent, end = self._incumbent, (1 - share) * self._budget.seconds_left
+        turn, strikes = _FIRST_PROOF, 0
+        while strikes < 2 and (left := self._budget.seconds_left - end) > turn / 2:
+            gap = incumbent.upper - incumbent.log_weight
+            if not self._prove(min(turn, left)):
+                return
+            rest = incumbent.upper - incumbent.log_weight
+            slow = rest > _TOO_SLOW * math.log2(2 + left / turn) * (gap - rest)
+            turn, strikes = 2 * turn, strikes + 1 if slow else 0
+
+    def _first_turn(self, seconds: float) -> float:
+        return min(seconds, _FIRST_SHARE * self._budget.seconds_left)
+
+    def _satisfy(self, seconds: float) -> bool:
+        end = self._budget.now() + min(seconds, self._budget.seconds_left)
+        return self._wide.graph.hard and self._pull(self._sat, lambda: self._budget.now() < end)
+
+    def _may_prove(self, seconds: float) -> bool:
+        """Setting the prover up must not take most of its turn."""
+        return self._weighted and self._prover.promising and 2 * Prover.cost(self._wide.graph).seconds < seconds
+
+    def _prove(self, seconds: float) -> bool:
+        end = self._budget.now() + (seconds := min(seconds, self._budget.seconds_left))
+        if not self._may_prove(max(seconds, self._budget.seconds_left / 20)):
+            return False
+        return self._pull(self._proof, lambda: self._prover.promising and self._budget.now() < end)
+
+    def _run(self, engine: Engine, share: float, budget: Budget) -> None:
+        def steps() -> Iterator[None]:
+            yield from engine(self._incumbent, stage) or ()
+
+        with budget.within(share * budget.seconds_left, budget.report) as stage:
+            self._pull(steps(), lambda: not stage.out_of_time)
+
+    def _pull(self, steps: Iterator[None], going: Callable[[], bool]) -> bool:
+        """Return whether there is more to be had from these steps."""
+        incumbent, budget, total = self._incumbent, self._budget, self._budget.time_limit or 0.0
+        with suppress(OutOfTime, TooLargeError, StopIteration):
+            while not incumbent.proved:
+                if not going():
+                    return True
+                next(steps)
+                stage = f"{incumbent.log_weight:.9g} ≤ log weight ≤ {incumbent.upper:.9g}"
+                budget.report(stage, int(1000 * min(total - budget.seconds_left, total)), int(1000 * total))
+        return False

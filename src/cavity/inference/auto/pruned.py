@@ -15,7 +15,6 @@ from cavity.inference.auto.piecewise import Pieces
 from cavity.inference.auto.route import Route
 from cavity.inference.error_bars import ErrorBars, mean_distance
 from cavity.inference.methods.protocol import Outcome, Request, Solver
-from cavity.inference.methods.resampled import Resampled
 from cavity.inference.samples import Samples
 from cavity.inference.sampling.draw import draw_samples
 from cavity.inference.sampling.forward import draw_forwards
@@ -56,7 +55,7 @@ def solve_pruned(route: Route, conditions: Conditions, request: Request, targets
 
 def sample_of(solution: Solution, count: int, rng: np.random.Generator, budget: Budget) -> Indices:
     """An estimate's samples are exact all the same, if what is not barren can be solved exactly."""
-    if not isinstance(solution, Resampled) and (drawn := solution.sample(count, rng, budget)) is not None:
+    if not solution.rough_samples and (drawn := solution.sample(count, rng, budget)) is not None:
         return drawn
     families = Families.of(solution.graph, solution.conditions.beta)
     if families is not None and (pruning := families.prune(solution.conditions)) is not None:

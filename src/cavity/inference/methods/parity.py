@@ -24,6 +24,12 @@ _ENUMERATED_BIT_BYTES = 800
 _REFUTING_SHARE = 0.1
 
 
+def by_parity(graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome | None:
+    """None if the graph has other factors, or the elimination costs too much."""
+    solver = parity_solver(graph, conditions, request.seconds, request.planning_budget())
+    return None if solver is None else solver.solve(request)
+
+
 def parity_solver(graph: FactorGraph, conditions: Conditions, seconds: float, budget: Budget) -> "ParitySolver | None":
     """None unless the graph has only parity checks and local factors, and fits these seconds and the budget's memory.
 

@@ -39,6 +39,8 @@ class Recipe(NamedTuple):
 class Resampled(Solution):
     """Every other question goes to the solution within."""
 
+    rough_samples = True
+
     def __init__(self, within: Solution, recipe: Recipe) -> None:
         self._within, self._recipe = within, recipe
         self.graph, self.conditions, self.beliefs = within.graph, within.conditions, within.beliefs

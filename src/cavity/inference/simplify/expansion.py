@@ -51,7 +51,7 @@ class ExpandedSolution(WholeSolution):
     def __init__(self, graph: FactorGraph, conditions: Conditions, simple: Simplified, outcome: Outcome) -> None:
         self.graph, self.conditions, self._substitution = graph, conditions, simple.substitution
         self._inner, self._exact = outcome.posterior, outcome.trust.guarantee == "exact"
-        self.log_z = self._inner.log_z + simple.log_scale
+        self.log_z, self.rough_samples = self._inner.log_z + simple.log_scale, not self._exact
         variables, under, states = self._substitution.pairs()
         chances = np.append(self._inner.marginals, 1.0)[
             simple.graph.offsets[self._substitution.sources][variables] + under

@@ -29,11 +29,16 @@ _ROUNDS, _WORTH_ANOTHER = 12, 0.002
 # Propagation stops after it has looked at so many members of tables.
 _PROPAGATION_WORK = 2e8
 _PARITY_SECONDS = 1.0
+# With no hard constraint, the observed variables are taken out only if they are more than this share.
+_WORTH_SLICING = 0.25
 
 
 @dataclass(frozen=True)
 class Simplified:
-    """Each state of `graph` stands for one of the model's, whose log weight is `log_scale` more. No other has weight."""
+    """Each state of `graph` stands for one of the model's, whose log weight is `log_scale` more.
+
+    The model's other states have no weight.
+    """
 
     graph: FactorGraph
     conditions: Conditions
@@ -63,7 +68,7 @@ def simplify(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simp
 
 
 def _step(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simplified | None:
-    if not graph.hard:
+    if not graph.hard and len(conditions.observed) <= _WORTH_SLICING * graph.size:
         return None
     # Checks alone have a solver of their own. Among other factors, elimination shows what they fix.
     seconds = min(_PARITY_SECONDS, budget.seconds_left / 10)
@@ -98,7 +103,7 @@ def _propagated(graph: FactorGraph, allowed: Bools, budget: Budget) -> Bools:
     hard = FactorGraph(graph.cardinalities, [group for group in graph.groups if group.log_potentials.min() == -np.inf])
     entries = total_entries(hard)
     affordable = 16 * entries < budget.table_memory and 10 * entries * cost_model.TABLE_ENTRY < budget.seconds_left
-    if not affordable or (allowed.all() and not any(group.prunes for group in hard.groups)):
+    if not (affordable and hard.groups) or (allowed.all() and not any(group.prunes for group in hard.groups)):
         domains_of(graph.offsets, allowed)
         return allowed
     tables, cardinalities = tabulate(hard)

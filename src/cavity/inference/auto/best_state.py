@@ -38,8 +38,10 @@ def best_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcom
     """`planned` says that the junction tree has been given all the time that it may have."""
 
     def solve(graph: FactorGraph, conditions: Conditions) -> Outcome:
-        if graph is wide.graph:
-            return _Simple(graph, conditions, wide.refused, wide.best_order, planned=planned).solve(request)
+        # Recognising a wide kind brings helper variables, which the order lacks.
+        order = wide.best_order if graph is wide.graph else None
+        if graph.size == wide.graph.size:
+            return _Simple(graph, conditions, wide.refused, order, planned=planned).solve(request)
         return divide(graph, conditions, hasty(graph, request), partial(_Simple, planned=False)).solve(request)
 
     return through_simplified(wide.graph, wide.conditions, request.budget, solve)

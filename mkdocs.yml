@@ -49,6 +49,8 @@ nav:
       - A hidden Markov model: hidden-markov.md
       - Spin glasses: spin-glasses.md
       - BP, the default and Onsager: onsager.md
+      - Denoising and stereo: images.md
+      - From Sudoku to random 3-SAT: satisfiability.md
   - How to:
       - Build a model: models.md
       - Add a kind of factor: factor-kinds.md
@@ -61,6 +63,8 @@ nav:
       - Run belief propagation: belief-propagation.md
       - Judge an estimate: errors.md
       - Get bounds: bounds.md
+      - Find and prove best states: best-states.md
+      - Meet and count hard constraints: constraints.md
       - Solve a lattice: lattices.md
       - Solve spins in the plane or on a torus: planar.md
       - Sample by parallel tempering: sampling.md

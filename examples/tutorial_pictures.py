@@ -14,6 +14,8 @@ PICTURES = {
         "after": "diagnosis-after",
         "starts": "diagnosis-starts",
     },
+    "images": {"denoising": "denoising", "stereo": "stereo"},
+    "satisfiability": {"board": "sudoku", "threshold": "sat-threshold"},
     "onsager": {"figure": "onsager"},
 }
 

@@ -53,8 +53,8 @@ def most_probable(
 ) -> BestState:
     """Find the state of largest weight, which for a spin model is the ground state.
 
-    On a model too wide to solve, it searches. The search uses all of `time_limit` unless it proves a state best.
-    Without one it does a few seconds' work at most, and the answer depends only on `rng`.
+    On a wide model it looks for a structure that allows a proof, and else searches. It uses all of `time_limit` unless
+    it proves a state best. Without one it does some seconds' work, and the answer depends only on `rng`.
 
     Parameters
     ----------
@@ -68,7 +68,7 @@ def most_probable(
         Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
     beta : float, default 1
         The inverse temperature β. Every factor is raised to this power.
-    method : Exact, BP or MiniBuckets, optional
+    method : Exact, BP, TRWS, MiniBuckets or SurveyPropagation, optional
         By default, exact wherever that is affordable, and else a search.
     warm_start : Posterior or BestState, optional
         An earlier result on the same graph, whose messages BP starts from.

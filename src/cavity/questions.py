@@ -61,7 +61,7 @@ def infer(
         Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
     beta : float, default 1
         The inverse temperature β. Every factor is raised to this power.
-    method : Exact, BP, BoundaryMPS, JoinGraph, MiniBuckets or TreeReweighted, optional
+    method : Exact, BP, BoundaryMPS, JoinGraph, MiniBuckets, TreeReweighted or SurveyPropagation, optional
         By default, exact wherever that takes under about half a minute. Otherwise BP, and if that is unreliable,
         about ten seconds of stronger methods.
     warm_start : Posterior or BestState, optional
@@ -150,7 +150,7 @@ def partition_function(
         Soft evidence: {variable: a weight for each state}, or an (n, q) array. β does not temper it.
     beta : float, default 1
         The inverse temperature β. Every factor is raised to this power.
-    method : Exact, BP, BoundaryMPS, JoinGraph, MiniBuckets or TreeReweighted, optional
+    method : Exact, BP, BoundaryMPS, JoinGraph, MiniBuckets, TreeReweighted or SurveyPropagation, optional
         By default, exact wherever that takes under about half a minute. Otherwise BP, and if that is unreliable,
         about ten seconds of stronger methods.
     warm_start : Posterior or BestState, optional

@@ -115,17 +115,12 @@ def test_libdai_files(data):
 
 
 @pytest.mark.slow
-def test_model_counts_wherever_the_width_allows(data):
-    counted = 0
+def test_every_formula_is_counted_exactly(data):
     with (data / "sat" / "model_counts.csv").open() as file:
         for row in csv.DictReader(file):
-            model = cv.read(data / "sat" / row["file"])
-            if cv.prepare(model).seconds < 5:
-                count = cv.partition_function(model)
-                assert count.guarantee == "exact"
-                assert np.exp(count.log_z) == pytest.approx(int(row["models"]), rel=1e-11), row["file"]
-                counted += 1
-    assert counted >= 6
+            count = cv.partition_function(cv.read(data / "sat" / row["file"]))
+            assert count.guarantee == "exact"
+            assert np.exp(count.log_z) == pytest.approx(int(row["models"]), rel=1e-11), row["file"]
 
 
 def small_cases(data, folder):

@@ -23,7 +23,7 @@ _USELESS, _LOOSE = 0.25, 0.02
 # A loose one has this share of the time, and leaves the rest to other methods.
 _LOOSE_SHARE = 0.03
 # The prover takes a model whole if it needs no longer than this to set up. Otherwise it gets the undecided part.
-_SMALL = 0.02
+_SMALL = 0.003
 # That takes as long to find as this many sweeps, is tried with these rings of neighbours, and may be so large a share.
 _REMAINDER_SWEEPS, _RINGS, _LARGEST_PART = 400, (1, 3, 8), 0.3
 _SUMMING = 1e-13

@@ -78,12 +78,15 @@ def decimate(incumbent: Incumbent, budget: Budget, rng: np.random.Generator) -> 
 
 
 def random_like(graph: FactorGraph) -> bool:
-    """Whether it is a large formula, not 2-SAT, in which two variables seldom meet twice unless by chance."""
+    """Whether it is a large formula, mostly not 2-SAT, in which two variables seldom meet twice unless by chance."""
     if (
         graph.size < _LARGE
         or not is_formula(graph)
         or not 2 < max((g.arity for g in graph.groups), default=0) <= _LONGEST
     ):
+        return False
+    # Gates and exclusions make most clauses of a structured formula short.
+    if 2 * sum(len(group) for group in graph.groups if group.arity == 2) > sum(map(len, graph.groups)):
         return False
     sampled, meetings = np.zeros(graph.size, dtype=np.bool_), []
     sampled[np.random.default_rng(0).integers(graph.size, size=_SAMPLE)] = True

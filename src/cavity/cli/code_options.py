@@ -9,7 +9,7 @@ from typer import Argument, Option
 import cavity as cv
 
 if TYPE_CHECKING:
-    from cavity.codes.decoders.methods import Method as DecodingMethod
+    from cavity.codes.decoders.engine import Method as DecodingMethod
 
 
 class DecoderName(StrEnum):

@@ -9,8 +9,9 @@ array([1, 0, 1, 1, 0, 1, 0], dtype=uint8)
 """
 
 from cavity.codes.code import Code
-from cavity.codes.decoders.decoder import Decoded, DecodedSyndromes, Decoder
+from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.decoders.methods import OSD, MinSum, Relay, SumProduct
+from cavity.codes.decoders.results import Decoded, DecodedSyndromes
 from cavity.codes.decoders.sinter_adapter import SinterDecoder, sinter_decoders
 from cavity.codes.ensembles.density_evolution import threshold
 from cavity.codes.ensembles.random_codes import irregular, regular

@@ -3,7 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+import numpy as np
+
 from cavity._core.arrays import Seed, finite_array, generator, non_negative, whole_number
+from cavity.codes.code import Code
+from cavity.codes.decoders.checks import Rule
+from cavity.codes.decoders.engine import Engine, Method
+from cavity.codes.decoders.lanes import LaneEngine
+from cavity.codes.decoders.osd import OrderedStatistics
+from cavity.codes.decoders.pipeline import Legs
 
 Schedule = Literal["flooding", "layered"]
 
@@ -21,7 +29,7 @@ def _check_scale(scale: float) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Sweeps:
+class _Sweeps(Method):
     schedule: Schedule
     max_sweeps: int
     early_stop: bool = True
@@ -32,6 +40,10 @@ class _Sweeps:
         _count(self.max_sweeps, "max_sweeps")
         if self.early_stop not in (True, False):
             raise TypeError(f"early_stop must be True or False, not {self.early_stop!r}")
+
+    @property
+    def _legs(self) -> Legs:
+        return Legs(int(self.max_sweeps), bool(self.early_stop))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +62,9 @@ class SumProduct(_Sweeps):
 
     schedule: Schedule = "flooding"
     max_sweeps: int = 100
+
+    def engine(self, code: Code) -> Engine:
+        return LaneEngine(code, Rule(True, self.schedule == "layered", 1.0, 0.0), self._legs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +96,13 @@ class MinSum(_Sweeps):
         object.__setattr__(self, "scale", default if self.scale is None else self.scale)
         _check_scale(self.scale or 0.0)
 
+    def engine(self, code: Code) -> Engine:
+        rule = Rule(False, self.schedule == "layered", float(self.scale or 1.0), float(self.offset))
+        return LaneEngine(code, rule, self._legs)
+
 
 @dataclass(frozen=True, kw_only=True)
-class OSD:
+class OSD(Method):
     """Decode by BP and then ordered statistics: solve the checks on the bits that BP suspects most.
 
     Parameters
@@ -103,9 +122,12 @@ class OSD:
         if not isinstance(self.bp, MinSum | SumProduct):
             raise TypeError(f"bp must be MinSum(...) or SumProduct(...), not {self.bp!r}")
 
+    def engine(self, code: Code) -> Engine:
+        return OrderedStatistics(code, self.order, self.bp.engine(code))
+
 
 @dataclass(frozen=True, kw_only=True)
-class Relay:
+class Relay(Method):
     """Decode by Relay-BP (Müller et al., arXiv:2506.01779), by default with their settings for the gross code.
 
     It is flooding min-sum in which each bit's prior is (1 - γ) × its own + γ × its last belief. It runs in legs. Each
@@ -155,5 +177,9 @@ class Relay:
         if not isinstance(self.rng, int) or self.rng < 0:
             object.__setattr__(self, "rng", int(generator(self.rng).integers(2**63)))
 
-
-Method = SumProduct | MinSum | OSD | Relay
+    def engine(self, code: Code) -> Engine:
+        rng, (low, high) = generator(self.rng), self.strengths
+        bit_keys, leg_keys = (rng.integers(1, 2**32, size, dtype=np.uint32) for size in (code.n, self.legs + 1))
+        counts = (int(self.first_sweeps), True, float(self.first_strength), int(self.leg_sweeps))
+        legs = Legs(*counts, low, high - low, int(self.solutions), leg_keys, bit_keys)
+        return LaneEngine(code, Rule(False, False, float(self.scale), 0.0), legs)

@@ -5,18 +5,24 @@ of T, and H itself is never made dense.
 """
 
 import math
+import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Indices, Ints, Singles
+from cavity._core.arrays import Floats, Indices, Ints, Singles, frozen
+from cavity._core.budget import Budget
 from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.vectors import Width, bits_of, filled, load, lowest_bit, rows, store
 from cavity.codes.code import Code
+from cavity.codes.decoders.engine import Answers, Batch, Engine
 from cavity.structure.gf2.rows import Bits, SparseRows, Words
 
 MOST_CHECKS = 20_000
+# BP's beliefs are held for this many bits at a time, but for enough frames to fill its lanes.
+_BITS_AT_A_TIME, _FEWEST_FRAMES = 1 << 24, 64
 _WIDTH = Width(8)
 # Costs stop here, so that their sums are finite.
 _DEAREST = 1e290
@@ -36,15 +42,50 @@ class _Scratch(NamedTuple):
     prices: Floats
 
 
-class OrderedStatistics:
-    def __init__(self, code: Code, order: int) -> None:
+class OrderedStatistics(Engine):
+    def __init__(self, code: Code, order: int, bp: Engine) -> None:
         if code.checks > MOST_CHECKS:
             raise TooLargeError(
                 f"OSD on {code.checks} checks takes too long, and the limit is {MOST_CHECKS}; use Relay or BP alone"
             )
         self._code, self._columns, self._order = code, SparseRows.of(code.matrix.T), min(order, code.n)
-        self.always = order > 0
+        self._bp = bp
         self._vectors = -(-code.checks // 512)
+
+    def decode(self, batch: Batch) -> Answers:
+        count, n, shots = batch.frames, self._code.n, batch.syndromes
+        with Budget(threads=batch.threads, progress=batch.progress) as budget:
+            budget.reserve(count * n * (1 + 4 * batch.keep_llrs), f"decoding {count} frames", "decode fewer at a time")
+            whole = Answers(np.empty((count, n), np.uint8), np.empty(count, np.bool_), np.empty(count, np.int64))
+            whole.beliefs = np.empty((count, n), np.float32) if batch.keep_llrs else None
+            for start, stop in budget.steps("decoding", count, max(_BITS_AT_A_TIME // max(n, 1), _FEWEST_FRAMES)):
+                own = slice(start, stop)
+                llrs = batch.llrs[own] if len(batch.llrs) > 1 else batch.llrs
+                waiting = batch.progress and (lambda *_, start=start: budget.report("decoding", start, count))
+                part = Batch(llrs, None if shots is None else shots[own], True, batch.threads, waiting)
+                found = self._bp.decode(part)
+                self._improve_all(
+                    part, found, budget, lambda done, start=start: budget.report("decoding", start + done, count)
+                )
+                whole.bits[own], whole.valid[own], whole.sweeps[own] = found.bits, found.valid, found.sweeps
+                if whole.beliefs is not None:
+                    whole.beliefs[own] = found.beliefs
+        return whole
+
+    def _improve_all(self, batch: Batch, found: Answers, budget: Budget, report: Callable[..., None]) -> None:
+        zero, spaces, beliefs = np.zeros(self._code.checks, dtype=np.uint8), threading.local(), found.beliefs
+        assert beliefs is not None
+
+        def work(frame: int) -> None:
+            if not hasattr(spaces, "scratch"):
+                spaces.scratch = self.scratch()
+            llrs = frozen(batch.llrs[frame if len(batch.llrs) > 1 else 0])
+            syndrome = frozen((zero if batch.syndromes is None else batch.syndromes[frame]).view())
+            answer = (beliefs[frame], found.bits[frame], bool(found.valid[frame]))
+            found.valid[frame] = self.improve(llrs, syndrome, *answer, spaces.scratch)
+            report(frame)
+
+        budget.map(work, np.flatnonzero(~found.valid | (self._order > 0)).tolist())
 
     def scratch(self) -> _Scratch:
         m, n = self._code.checks, self._code.n

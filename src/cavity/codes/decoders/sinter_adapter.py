@@ -7,7 +7,8 @@ import numpy as np
 
 from cavity._core.budget import ranges
 from cavity.codes.decoders.decoder import Decoder
-from cavity.codes.decoders.methods import OSD, Method, Relay
+from cavity.codes.decoders.engine import Method
+from cavity.codes.decoders.methods import OSD, Relay
 from cavity.codes.formats.stim_models import from_stim
 from cavity.structure.gf2.rows import Bits
 

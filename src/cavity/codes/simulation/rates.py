@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 
 from cavity._core.arrays import Bools, Floats, Ints, whole_number
 from cavity._core.drawing import drawing
-from cavity.codes.decoders.methods import Method
+from cavity.codes.decoders.engine import Method
 from cavity.results.notebook import html_table
 
 if TYPE_CHECKING:

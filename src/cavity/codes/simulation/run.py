@@ -13,7 +13,7 @@ from cavity._core.budget import Budget, Progress
 from cavity._core.errors import TaskError
 from cavity.codes.code import Code
 from cavity.codes.decoders.decoder import Decoder
-from cavity.codes.decoders.methods import Method
+from cavity.codes.decoders.engine import Method
 from cavity.codes.simulation.rates import FAULTS, Counts, ErrorRates
 from cavity.codes.simulation.trials import Trials
 from cavity.io.text.files import FilePath

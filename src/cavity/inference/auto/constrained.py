@@ -25,6 +25,8 @@ from cavity.structure.graph import FactorGraph
 
 # The shares of a time limit for counting a formula, and a model with soft factors too.
 _COUNTING_SHARE, _SOFT_COUNTING_SHARE = 0.6, 0.1
+# A formula is counted for so many seconds before the search for an order, which can take two.
+_GLANCE = 0.5
 # A junction tree that should take longer than this waits while the counter has a share of its time.
 _SLOW_TREE, _BEFORE_A_TREE = 1.0, 0.5
 # The share of the time in which a SAT solver may show that there is nothing to estimate.
@@ -61,6 +63,12 @@ class _Simple(WideSolver):
             return in_turn(graph, conditions, request, self._count_or_estimate)
         if (exact := by_parity(graph, conditions, request)) is not None:
             return exact
+        if is_formula_like(graph, conditions) and _countable(graph, conditions):
+            with request.budget.patient(request.patience) as whole:
+                glance = whole.within(min(_GLANCE, _SOFT_COUNTING_SHARE * whole.seconds_left), whole.report)
+                counted = _count(graph, conditions, request, glance)
+            if counted is not None and _answers(counted, request):
+                return counted
         solver = divide(graph, conditions, thorough(request), _Simple)
         seconds = 0.0 if solver.exact_cost else solver.cost(request.budget).seconds
         if seconds > _SLOW_TREE and available() and is_formula_like(graph, conditions):
@@ -74,7 +82,7 @@ class _Simple(WideSolver):
         whole, counted = graph is self.graph, None
         if (exact := by_parity(graph, conditions, request)) is not None:
             return exact
-        countable = worth_counting(graph, conditions) and not (only_checks(graph) or random_like(graph))
+        countable = _countable(graph, conditions)
         if request.insists:
             return _insist(graph, conditions, request, countable=countable)
         with request.budget.patient(COUNTING_SECONDS * request.patience / ESTIMATING_SECONDS) as budget:
@@ -92,6 +100,10 @@ class _Simple(WideSolver):
             return _with_log_z(outcome, counted)
         advised = countable and outcome.trust.guarantee != "exact" and not available()
         return replace(outcome, trust=replace(outcome.trust, advice=ADVICE)) if advised else outcome
+
+
+def _countable(graph: FactorGraph, conditions: Conditions) -> bool:
+    return worth_counting(graph, conditions) and not (only_checks(graph) or random_like(graph))
 
 
 def _count(graph: FactorGraph, conditions: Conditions, request: Request, budget: Budget) -> Outcome | None:

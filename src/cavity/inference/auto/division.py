@@ -29,7 +29,7 @@ from cavity.structure.graph import FactorGraph
 
 # Below these sizes a model is planned whole, and its components matter only if that fails.
 _MANY_VARIABLES, _MANY_ENTRIES = 20_000, 10**7
-_CHEAP_SECONDS, _CHEAP_VARIABLE = 0.1, 1e-5
+_CHEAP_SECONDS, _CHEAP_VARIABLE = 0.3, 1e-5
 
 
 # Makes the solver of what is too wide, from the price of an exact answer and the best order found.

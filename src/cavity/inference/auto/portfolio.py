@@ -44,7 +44,7 @@ _SAT, _PROOF, _PROOF_OF_SPINS = 0.8, 0.7, 0.1
 # A turn closes about as much of the gap as the last. The prover stops if that is so many times too little, twice over.
 _TOO_SLOW = 3
 # Before a junction tree, the prover gets this share of the tree's time.
-_BEFORE_A_TREE = 0.3
+_BEFORE_A_TREE = 0.1
 # The local search has this share before the prover's later turns.
 _FIRST_SEARCH = 0.05
 # In fewer seconds than this, looking for a drawing in the plane would take too much from the search.
@@ -80,7 +80,7 @@ class Portfolio:
         if (exact := by_parity(graph, incumbent.conditions, request)) is not None:
             return exact
         self._by_structure()
-        self._prove(self._first_turn(_FIRST_PROOF))
+        self._prove(self._first_turn(min(_FIRST_PROOF, _BEFORE_A_TREE * self._wide.refused.seconds)))
         if not incumbent.proved and (exact := self._by_junction_tree()) is not None:
             return exact
         if request.insists:

@@ -353,6 +353,18 @@ def take(_typing: Any, array: Any, indices: Any) -> Any:
 
 
 @builtin
+def put(_typing: Any, array: Any, indices: Any, value: Any) -> Any:
+    """array[indices[n]] = lane n."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        for n, address in _addresses(context, builder, array, *args[:2]):
+            builder.store(builder.extract_element(args[2], n), address)
+        return context.get_dummy_value()
+
+    return types.none(array, indices, value), emit
+
+
+@builtin
 def add_at(_typing: Any, array: Any, indices: Any, value: Any) -> Any:
     """array[indices[n]] += lane n, of floats. Lanes may share an index."""
 

@@ -1,6 +1,10 @@
-"""One sweep over a code's checks, with a frame in each SIMD lane. All numbers are single-precision LLRs."""
+"""One sweep over a code's checks. All numbers are single-precision LLRs.
 
-from typing import NamedTuple
+Each SIMD lane holds a frame. If a frame is `alone`, each holds one of its checks instead: a row of `matrix` is then a
+group of checks, and each of its entries is a vector of bits. The arithmetic is the same, and so are the answers.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +21,23 @@ from cavity._simd.vectors import (
     mask_of,
     maximum,
     minimum,
+    put,
     rows,
     select,
     store,
+    take,
     view,
 )
 from cavity.structure.gf2.rows import SparseRows
 
 LANES = 16
 WIDTH = Width(LANES)
+Masks = NDArray[np.uint16]
 
 # CheckMessages stop at this, and a known bit's prior is far above it. So nothing is infinite, and no difference is NaN.
 LARGEST_MESSAGE, KNOWN = 2.0**100, 2.0**120
+# The belief of the bit that fills a short check up to the length of its group. It changes no message.
+ABSENT = np.inf
 # Past this, the probability of a flip leaves single precision, and min-sum is off by at most ln(degree).
 _CERTAIN = 75.0
 _SIGN, _ONE = -(2**31), np.uint64(1)
@@ -43,10 +52,10 @@ class CheckMessages(NamedTuple):
     """
 
     sizes: Singles
-    marks: NDArray[np.uint16]
+    marks: Masks
     previous: Singles
     totals: Singles
-    syndromes: NDArray[np.uint16]
+    syndromes: Masks
     spare: Singles
 
 
@@ -74,8 +83,36 @@ def new_messages(matrix: SparseRows, n: int, rule: Rule) -> CheckMessages:
 
 
 @inline
-def min_sum_sweep(matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: int) -> None:
+def sweep(alone: bool, matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: int) -> None:
     """The lanes in `fresh` take their old messages as zero."""
+    if rule.sum_product:
+        _sum_product_sweep(alone, matrix, rule, state, fresh)
+    else:
+        _min_sum_sweep(alone, matrix, rule, state, fresh)
+
+
+@inline
+def _at_edge(alone: bool, matrix: SparseRows, beliefs: Singles, e: Any) -> Vector:
+    return take(beliefs, load(WIDTH, matrix.columns, e)) if alone else load(WIDTH, beliefs, matrix.columns[e])
+
+
+@inline
+def _send(
+    alone: bool, matrix: SparseRows, rule: Rule, state: CheckMessages, e: Any, cavity: Vector, new: Vector
+) -> None:
+    """Add a new message to its bit's total."""
+    if not alone:
+        j = matrix.columns[e]
+        store(state.totals, j, (cavity if rule.layered else load(WIDTH, state.totals, j)) + new)
+    elif rule.layered:
+        put(state.totals, load(WIDTH, matrix.columns, e), cavity + new)
+    else:
+        # These checks may share bits, so `totals` only holds the messages until each bit adds up its own.
+        store(state.totals, e, new)
+
+
+@inline
+def _min_sum_sweep(alone: bool, matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: int) -> None:
     sizes, marks, stale = state.sizes, state.marks, mask_of(WIDTH, ~fresh)
     scale, offset, zero = np.float32(rule.scale), np.float32(rule.offset), filled(WIDTH, np.float32(0))
     for check in range(len(matrix.starts) - 1):
@@ -85,7 +122,7 @@ def min_sum_sweep(matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: i
         least = second = zero + KNOWN
         signs = select(mask_of(WIDTH, state.syndromes[check]), _SIGN, view(zero, np.int32))
         for e in range(start, stop):
-            belief = load(WIDTH, state.previous, matrix.columns[e])
+            belief = _at_edge(alone, matrix, state.previous, e)
             old = select(mask_of(WIDTH, marks[e + e]), to_least, usual)
             cavity = select(mask_of(WIDTH, marks[e + e + _ONE]), belief + old, belief - old)
             store(state.spare, e - start, cavity)
@@ -97,11 +134,11 @@ def min_sum_sweep(matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: i
         store(sizes, 2 * check, usual)
         store(sizes, 2 * check + 1, to_least)
         for e in range(start, stop):
-            cavity, j = load(WIDTH, state.spare, e - start), matrix.columns[e]
+            cavity = load(WIDTH, state.spare, e - start)
             is_least, negative = abs(cavity) == least, (signs ^ view(cavity, np.int32)) < 0
             marks[e + e], marks[e + e + _ONE] = bits_of(is_least), bits_of(negative)
-            new, total = select(is_least, to_least, usual), cavity if rule.layered else load(WIDTH, state.totals, j)
-            store(state.totals, j, select(negative, total - new, total + new))
+            size = select(is_least, to_least, usual)
+            _send(alone, matrix, rule, state, e, cavity, select(negative, -size, size))
 
 
 @inline
@@ -111,7 +148,7 @@ def _either(p: Vector, q: Vector) -> Vector:
 
 
 @inline
-def sum_product_sweep(matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: int) -> None:
+def _sum_product_sweep(alone: bool, matrix: SparseRows, rule: Rule, state: CheckMessages, fresh: int) -> None:
     """Work on each cavity's probability of being wrong, from both ends of the check, so that nothing is divided out."""
     spare, stale, zero = state.spare, mask_of(WIDTH, ~fresh), filled(WIDTH, np.float32(0))
     for check in range(len(matrix.starts) - 1):
@@ -120,11 +157,13 @@ def sum_product_sweep(matrix: SparseRows, rule: Rule, state: CheckMessages, fres
         signs, before, after = select(mask_of(WIDTH, state.syndromes[check]), _SIGN, view(zero, np.int32)), zero, zero
         for k in range(degree):
             old = select(stale, load(WIDTH, state.sizes, start + k), zero)
-            cavity = load(WIDTH, state.previous, matrix.columns[start + k]) - old
+            cavity = _at_edge(alone, matrix, state.previous, start + k) - old
             signs ^= view(cavity, np.int32)
             second, least = minimum(second, maximum(least, abs(cavity))), minimum(least, abs(cavity))
             odds = exp_of_negative(minimum(abs(cavity), _CERTAIN + 10))
             wrong = odds / (1 + odds)
+            if alone:
+                wrong = select(cavity == ABSENT, zero, wrong)
             store(spare, 3 * k, cavity)
             store(spare, 3 * k + 1, wrong)
             store(spare, 3 * k + 2, before)
@@ -134,20 +173,16 @@ def sum_product_sweep(matrix: SparseRows, rule: Rule, state: CheckMessages, fres
             # No message is above min-sum's. That bound also keeps an erasure's message exactly zero.
             bound = minimum(select(abs(cavity) == least, second, least), LARGEST_MESSAGE)
             size = select(bound < _CERTAIN, minimum(maximum(log_of_ratio(1 - others, others), zero), bound), bound)
-            new, j = select((signs ^ view(cavity, np.int32)) < 0, -size, size), matrix.columns[start + k]
+            new = select((signs ^ view(cavity, np.int32)) < 0, -size, size)
             store(state.sizes, start + k, new)
-            store(state.totals, j, (cavity if rule.layered else load(WIDTH, state.totals, j)) + new)
+            _send(alone, matrix, rule, state, start + k, cavity, new)
             after = _either(load(WIDTH, spare, 3 * k + 1), after)
 
 
 @inline
-def satisfied(matrix: SparseRows, state: CheckMessages, lanes: int) -> int:
-    """Those of `lanes` whose bits meet every check. A belief of zero counts as bit 0."""
-    for check in range(len(matrix.starts) - 1):
-        if not lanes:
-            break
-        odd = mask_of(WIDTH, state.syndromes[check])
-        for e in range(matrix.starts[check], matrix.starts[check + 1]):
-            odd ^= load(WIDTH, state.totals, matrix.columns[e]) < 0
-        lanes &= ~bits_of(odd)
-    return lanes
+def failing(alone: bool, matrix: SparseRows, syndromes: Masks, beliefs: Singles, check: int) -> int:
+    """The lanes in which a check is not met. A belief of zero counts as bit 0."""
+    odd = mask_of(WIDTH, syndromes[check])
+    for e in range(matrix.starts[check], matrix.starts[check + 1]):
+        odd ^= _at_edge(alone, matrix, beliefs, e) < 0
+    return bits_of(odd)  # type: ignore[no-any-return]

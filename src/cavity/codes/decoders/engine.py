@@ -12,6 +12,9 @@ from cavity._core.budget import Progress
 from cavity.codes.code import Code
 from cavity.structure.gf2.rows import Bits
 
+# NumPy would otherwise look the type up on every call, which shows on a short code.
+BYTE = np.dtype(np.uint8)
+
 
 class Method(ABC):
     """The options that a user passes as `method=`."""

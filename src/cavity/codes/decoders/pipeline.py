@@ -13,6 +13,7 @@ from cavity._simd.vectors import (
     Vector,
     bits_of,
     convert,
+    count_bits,
     filled,
     load,
     load_some,
@@ -34,11 +35,10 @@ from cavity.codes.decoders.checks import (
     WIDTH,
     CheckMessages,
     Rule,
+    failing,
     message_rows,
-    min_sum_sweep,
     new_messages,
-    satisfied,
-    sum_product_sweep,
+    sweep,
 )
 from cavity.structure.gf2.rows import Bits, Places, SparseRows
 
@@ -48,9 +48,13 @@ LARGEST_INPUT, _SMALLEST_INPUT = LARGEST_MESSAGE / 2**10, 1e-30
 TAKEN, SAW_INVALID = range(2)
 # A frame that starts this leg with no solution may have none, which is worth an elimination to find out.
 _DOUBTFUL_LEG = 6
+# Up to this many frames may be quicker one after another, each alone in all the lanes.
+FEW = 4
+NO_SYNDROMES, NO_BELIEFS = np.empty((0, 0), dtype=np.uint8), np.empty((0, 0), dtype=np.float32)
 
-_LANE = np.dtype(
-    [(name, np.int64) for name in ("frame", "next_frame", "sweeps", "leg", "leg_sweeps", "solutions")]
+# How far a frame has come. It is `hopeless` if it is known to have no solution, and its next sweep is then its last.
+LANE = np.dtype(
+    [(name, np.int64) for name in ("frame", "next_frame", "sweeps", "leg", "leg_sweeps", "solutions", "hopeless")]
     + [("best", float)]
 )
 
@@ -98,23 +102,23 @@ def workspace_bytes(matrix: SparseRows, n: int, rule: Rule) -> int:
 
 def new_workspace(matrix: SparseRows, n: int, rule: Rule) -> DecoderWorkspace:
     priors, block = (rows(count, WIDTH, np.float32) for count in (0 if rule.layered else n + -n % LANES, LANES))
-    lanes, keys = np.zeros(LANES, dtype=_LANE), np.zeros(LANES, dtype=np.uint32)
+    lanes, keys = np.zeros(LANES, dtype=LANE), np.zeros(LANES, dtype=np.uint32)
     return DecoderWorkspace(new_messages(matrix, n, rule), priors, lanes, np.zeros(2, dtype=np.int64), keys, block)
 
 
 @kernel
 def run_lanes(matrix: SparseRows, rule: Rule, legs: Legs, batch: Frames, space: DecoderWorkspace, turns: int) -> bool:
-    """Sweep up to `turns` times, or until a frame is in doubt, and say whether frames are still in the lanes."""
+    """Sweep up to `turns` times, and say whether frames are still in the lanes.
+
+    Relay also stops where a leg begins, if a frame is in doubt or only a few are left.
+    """
     lanes, busy, fresh, finished = space.lanes, space.masks[0], space.masks[1], 0
     for _ in range(turns):
         answers = 0
         if busy:
             if not rule.layered:
                 _begin_flood(legs, space, fresh, batch.bits.shape[1])
-            if rule.sum_product:
-                sum_product_sweep(matrix, rule, space.messages, fresh)
-            else:
-                min_sum_sweep(matrix, rule, space.messages, fresh)
+            sweep(False, matrix, rule, space.messages, fresh)
             answers, finished, fresh = _review(matrix, legs, batch, space, busy)
 
         arrivals = 0
@@ -127,29 +131,64 @@ def run_lanes(matrix: SparseRows, rule: Rule, legs: Legs, batch: Frames, space: 
         if answers | arrivals:
             _exchange(batch, space, answers, arrivals)
         busy, fresh = busy & ~finished | arrivals, fresh | arrivals
-        if not busy or (fresh and len(legs.bit_keys) and _any_in_doubt(lanes, busy)):
+        if not busy or (fresh and len(legs.bit_keys) and (count_bits(busy) <= FEW or _any_in_doubt(lanes, busy))):
             break
     space.masks[0], space.masks[1] = busy, fresh
     return bool(busy)
 
 
 @inline
+def in_doubt(own: Any) -> Any:
+    return (own["leg"] == _DOUBTFUL_LEG) & (own["leg_sweeps"] == 0) & (own["solutions"] == 0)
+
+
+@inline
 def _any_in_doubt(lanes: Records, busy: int) -> bool:
     found = False
     for lane in range(LANES):
-        own = lanes[lane]
-        found |= bool(busy >> lane & 1) and own.leg == _DOUBTFUL_LEG and own.leg_sweeps == 0 and own.solutions == 0
+        found |= bool(busy >> lane & 1) and in_doubt(lanes[lane])
     return found
 
 
-def give_up_where(impossible: Callable[[int], bool], legs: Legs, space: DecoderWorkspace) -> None:
-    """Ask about each frame that has just come into doubt, and make the next sweep its last if it has no solution."""
-    lanes = space.lanes
-    for lane in np.flatnonzero(
-        (lanes["leg"] == _DOUBTFUL_LEG) & (lanes["leg_sweeps"] == 0) & (lanes["solutions"] == 0)
-    ):
-        if space.masks[0] >> lane & 1 and impossible(int(lanes["frame"][lane])):
-            lanes["leg"][lane], lanes["leg_sweeps"][lane] = len(legs.leg_keys) - 1, legs.later_sweeps
+def give_up_where(impossible: Callable[[int], bool], lanes: Records, busy: int) -> None:
+    """Ask about each frame that has just come into doubt."""
+    for lane in np.flatnonzero(in_doubt.__wrapped__(lanes)):  # type: ignore[attr-defined]
+        if busy >> lane & 1:
+            lanes["hopeless"][lane] = impossible(int(lanes["frame"][lane]))
+
+
+@inline
+def with_memory(legs: Legs, leg_keys: Vector, bit_keys: Any, prior: Vector, belief: Vector) -> Vector:
+    """(1 - γ) × prior + γ × belief. The first leg's key is zero."""
+    mixed = (leg_keys ^ bit_keys) * 0x7FEB352D
+    uniform = convert(view(((mixed ^ mixed >> 15) * 0x2C1B3C6D) >> 8, np.int32), np.float32)
+    strength = uniform * (legs.strength_range / 2**24) + legs.lowest_strength
+    return prior + select(leg_keys == 0, legs.first_strength, strength) * (belief - prior)
+
+
+@inline
+def begin(own: Any, frame: int) -> None:
+    own.frame = frame
+    own.sweeps = own.leg = own.leg_sweeps = own.solutions = own.hopeless = 0
+
+
+@inline
+def count_sweep(legs: Legs, own: Any) -> bool:
+    """Say whether it was the last that the leg may take."""
+    own.sweeps, own.leg_sweeps = own.sweeps + 1, own.leg_sweeps + 1
+    return bool((own.leg_sweeps >= (legs.later_sweeps if own.leg else legs.first_sweeps)) | own.hopeless)
+
+
+@inline
+def end_leg(legs: Legs, own: Any, solved: bool, cost: float) -> tuple[bool, bool]:
+    """Say whether the beliefs are the frame's answer so far, and whether the frame is finished."""
+    better = solved and (own.solutions == 0 or cost < own.best)
+    if better:
+        own.best = cost
+    own.leg, own.leg_sweeps, own.solutions = own.leg + 1, 0, own.solutions + solved
+    enough = own.solutions == legs.solutions or (own.solutions > 0 and own.best == 0)
+    finished = enough or own.leg == len(legs.leg_keys) or own.hopeless > 0
+    return better or (finished and own.solutions == 0), finished
 
 
 @inline
@@ -161,10 +200,7 @@ def _begin_flood(legs: Legs, space: DecoderWorkspace, fresh: int, n: int) -> Non
         prior, belief = load(WIDTH, space.priors, j), load(WIDTH, state.totals, j)
         store(state.previous, j, select(new, prior, belief))
         if len(legs.bit_keys):
-            mixed = (keys ^ legs.bit_keys[j]) * 0x7FEB352D
-            uniform = convert(view(((mixed ^ mixed >> 15) * 0x2C1B3C6D) >> 8, np.int32), np.float32)
-            strength = uniform * (legs.strength_range / 2**24) + legs.lowest_strength
-            prior += select(keys == 0, legs.first_strength, strength) * (belief - prior)
+            prior = with_memory(legs, keys, legs.bit_keys[j], prior, belief)
         store(state.totals, j, prior)
 
 
@@ -173,10 +209,12 @@ def _review(matrix: SparseRows, legs: Legs, batch: Frames, space: DecoderWorkspa
     """After a sweep, return the lanes with a better answer, those that are finished, and those that start a leg."""
     spent = answers = finished = fresh = 0
     for lane in range(LANES):
-        own = space.lanes[lane]
-        own.sweeps, own.leg_sweeps = own.sweeps + 1, own.leg_sweeps + 1
-        spent |= (own.leg_sweeps >= (legs.later_sweeps if own.leg else legs.first_sweeps)) << lane
-    solved = satisfied(matrix, space.messages, busy if legs.early_stop else busy & spent)
+        spent |= count_sweep(legs, space.lanes[lane]) << lane
+    solved = busy if legs.early_stop else busy & spent
+    for check in range(len(matrix.starts) - 1):
+        if not solved:
+            break
+        solved &= ~failing(False, matrix, space.messages.syndromes, space.messages.totals, check)
     if solved and len(legs.bit_keys):
         # The cost of a solution is the sum of the priors that it goes against.
         cost = filled(WIDTH, np.float32(0))
@@ -189,14 +227,9 @@ def _review(matrix: SparseRows, legs: Legs, batch: Frames, space: DecoderWorkspa
     while ended:
         lane, ended = lowest_bit(ended), ended & (ended - 1)
         own, cost_here = space.lanes[lane], space.block[lane] if len(legs.bit_keys) else 0.0
-        if solved >> lane & 1:
-            own.solutions += 1
-            if own.solutions == 1 or cost_here < own.best:
-                own.best, answers = cost_here, answers | 1 << lane
-        own.leg, own.leg_sweeps = own.leg + 1, 0
-        enough = own.solutions == legs.solutions or (own.solutions > 0 and own.best == 0)
-        if enough or own.leg == len(legs.leg_keys):
-            finished, answers = finished | 1 << lane, answers | (own.solutions == 0) << lane
+        better, last = end_leg(legs, own, bool(solved >> lane & 1), cost_here)
+        answers, finished = answers | better << lane, finished | last << lane
+        if last:
             batch.valid[own.frame], batch.sweeps[own.frame] = own.solutions > 0, own.sweeps
         else:
             fresh, space.keys[lane] = fresh | 1 << lane, legs.leg_keys[own.leg]
@@ -204,11 +237,16 @@ def _review(matrix: SparseRows, legs: Legs, batch: Frames, space: DecoderWorkspa
 
 
 @inline
-def _bounded(llrs: Vector) -> Vector:
+def bounded(llrs: Vector) -> Vector:
     """Into single precision's range, keeping every sign. Minus zero becomes zero."""
     size = convert(minimum(maximum(abs(llrs), _SMALLEST_INPUT), LARGEST_INPUT), np.float32)
     size = select(abs(llrs) == np.inf, KNOWN, select(llrs == 0, 0.0, size))
     return select(llrs < 0, -size, size)
+
+
+@inline
+def unbounded(beliefs: Vector) -> Vector:
+    return select(abs(beliefs) > KNOWN / 2, beliefs * np.inf, beliefs)
 
 
 @inline
@@ -224,15 +262,13 @@ def _exchange(batch: Frames, space: DecoderWorkspace, answers: int, arrivals: in
             beliefs, frame = load(WIDTH, block, lane), lanes[lane].frame
             store_some(batch.bits[frame], start, convert(beliefs < 0, np.uint8), count)
             if len(batch.beliefs):
-                store_some(
-                    batch.beliefs[frame], start, select(abs(beliefs) > KNOWN / 2, beliefs * np.inf, beliefs), count
-                )
+                store_some(batch.beliefs[frame], start, unbounded(beliefs), count)
         left = arrivals
         while left:
             lane, left = lowest_bit(left), left & (left - 1)
             llrs = load_some(WIDTH, batch.llrs[lanes[lane].next_frame if len(batch.llrs) > 1 else 0], start, count)
             undefined |= bits_of(~(llrs == llrs))
-            store(block, lane, _bounded(llrs))
+            store(block, lane, bounded(llrs))
         if arrivals:
             transpose(WIDTH, block, 0, state.totals, start)
             for j in range(start, start + LANES * (len(space.priors) > 0)):
@@ -241,8 +277,8 @@ def _exchange(batch: Frames, space: DecoderWorkspace, answers: int, arrivals: in
     for lane in range(LANES):
         if arrivals >> lane & 1:
             own = lanes[lane]
-            own.frame, space.keys[lane] = own.next_frame, 0
-            own.sweeps = own.leg = own.leg_sweeps = own.solutions = 0
+            begin(own, own.next_frame)
+            space.keys[lane] = 0
             if len(batch.syndromes):
                 wanted, others = batch.syndromes[own.frame], np.uint16(~(1 << lane))
                 for check in range(len(wanted)):

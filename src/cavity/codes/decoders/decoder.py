@@ -1,20 +1,22 @@
 """Decoding batches of frames or syndromes."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cavity._core.arrays import Floats, Singles, require, whole_number
+from cavity._core.arrays import Singles, require, whole_number
 from cavity._core.budget import Progress
 from cavity.codes.bits import as_frames, bit_array, llr_array
 from cavity.codes.code import Code, probabilities
 from cavity.codes.decoders.default import chosen_method
-from cavity.codes.decoders.engine import Answers, Batch, Invalid, Method
-from cavity.codes.decoders.methods import MinSum
-from cavity.codes.decoders.results import Decoded, DecodedSyndromes
-from cavity.structure.gf2.rows import SparseRows, parities
+from cavity.codes.decoders.engine import BYTE, Batch, Engine, Invalid, Method
+from cavity.codes.decoders.results import Decoded, DecodedSyndromes, Origin
+from cavity.structure.gf2.rows import Bits, SparseRows, parities
+
+_PRECISIONS, _BYTES, _ALL = (np.dtype(np.float64), np.dtype(np.float32)), (BYTE, np.dtype(np.bool_)), slice(None)
+_NO_FLIPS = np.empty((1, 0), BYTE)
 
 
 class Decoder:
@@ -28,17 +30,24 @@ class Decoder:
         The default is layered sum-product, or `Relay()` if the code has observables.
     threads : int, optional
         By default, all usable cores.
+    window : optional
+        For long memory experiments, which are then decoded some rounds at a time.
     """
 
-    def __init__(self, code: Code, method: Method | None = None, *, threads: int | None = None) -> None:
+    def __init__(
+        self, code: Code, method: Method | None = None, *, threads: int | None = None, window: Any = None
+    ) -> None:
         if not isinstance(code, Code):
             raise TypeError(f"code must be a Code, not {type(code).__name__}; codes.read opens a file")
-        self.code, self.method = code, chosen_method(code, method)
+        self.code, self.method, self.window = code, chosen_method(code, method), window
         self.threads = None if threads is None else whole_number(threads, "threads", least=1)
-        self._engine, self._observables = self.method.engine(code), SparseRows.of(code.observables)
+        self._origin = Origin(code, partial(_new_engine, self.method, window))
+        self._engine, self._observables = self._origin.engine, code.observables
+        self._frame_shape, self._shot_shape = (code.n,), (code.checks,)
+        self._observable_rows = SparseRows.of(self._observables) if self._observables.shape[0] else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self.code, self.method, self.threads)
+        return _rebuilt, (self.code, self.method, self.threads, self.window)
 
     def __repr__(self) -> str:
         return f"<Decoder: {self.method} on {self.code.n} bits>"
@@ -61,16 +70,24 @@ class Decoder:
         Decoded
             The bits, and whether they meet every check.
         """
-        given = llr_array(llrs)
-        frames = self.code.with_punctured(given)
-        frames = np.ascontiguousarray(frames, dtype=np.float32 if frames.dtype == np.float32 else np.float64)
+        if type(llrs) is np.ndarray and llrs.shape == self._frame_shape and llrs.dtype in _PRECISIONS:
+            given, frames = llrs, llrs.ravel()[None]
+        else:
+            frames = self.code.with_punctured(given := llr_array(llrs))
+            frames = np.ascontiguousarray(frames, dtype=np.float32 if frames.dtype == np.float32 else np.float64)
         batch = Batch(frames, None, keep_llrs, self.threads, progress)
         try:
             answers = self._engine.decode(batch)
         except Invalid:
             require(given, ~np.isnan(given), "llrs", "an LLR must be a number, or infinite")
             raise
-        return Decoded(self, batch, answers, slice(None) if given.ndim == 2 else 0)
+        later = None
+        if not keep_llrs:
+            answers.beliefs = None
+        elif answers.beliefs is None:
+            # What is worked out later must not see the caller's later changes to the array.
+            later = batch._replace(llrs=frames.copy(), progress=None)
+        return Decoded(self._origin, later, answers, _ALL if given.ndim == 2 else 0)
 
     def decode_syndromes(
         self,
@@ -99,34 +116,35 @@ class Decoder:
             The errors, and the observables that they flip.
         """
         # Bytes are checked as they are decoded, which saves a pass.
-        raw = type(syndromes) is np.ndarray and syndromes.dtype == np.uint8
-        given = np.asarray(syndromes, order="C") if raw else bit_array(syndromes, "syndromes")
-        shots = as_frames(given, self.code.checks, "syndromes")
-        llrs = self._prior_llrs if priors is None else _llrs_of(probabilities(priors, self.code.n))
-        if len(llrs) not in (1, len(shots)):
+        raw = type(syndromes) is np.ndarray and syndromes.dtype in _BYTES
+        given: Any = syndromes if raw else bit_array(syndromes, "syndromes")
+        one = given.shape == self._shot_shape
+        # A copy, since what is worked out later must not see the caller's later changes to the array.
+        shots = (given[None] if one else as_frames(given, self.code.checks, "syndromes")).astype(BYTE, "C")
+        if priors is None:
+            llrs = self._prior_llrs
+        elif len(llrs := _llrs_of(probabilities(priors, self.code.n))) not in (1, len(shots)):
             raise ValueError(f"priors has {len(llrs)} rows, but there are {len(shots)} syndromes")
-        # What is worked out later must not see the caller's later changes to the array.
-        batch = Batch(llrs, shots.copy() if raw else shots, keep_llrs, self.threads, progress)
+        batch = Batch(llrs, shots, keep_llrs, self.threads, progress)
         try:
             answers = self._engine.decode(batch)
         except Invalid:
             bit_array(given, "syndromes")
             raise
         if answers.observables is None:
-            answers.observables = parities(self._observables, answers.bits)
-        return DecodedSyndromes(self, batch._replace(progress=None), answers, slice(None) if given.ndim == 2 else 0)
+            answers.observables = _NO_FLIPS if one and self._observable_rows is None else self._flipped_by(answers.bits)
+        if progress is not None:
+            batch = batch._replace(progress=None)
+        return DecodedSyndromes(self._origin, batch, answers, 0 if one else _ALL)
 
-    def beliefs_of(self, batch: Batch, answers: Answers) -> Singles:
-        """For an engine that keeps none."""
-        beliefs = MinSum().engine(self.code).decode(batch._replace(progress=None)).beliefs
-        assert beliefs is not None
-        return beliefs
-
-    def confidence_of(self, batch: Batch, answers: Answers) -> Floats:
-        own = self._engine.confidence(batch, answers)
-        if own is None:
-            raise NotImplementedError
-        return own
+    def _flipped_by(self, errors: Any) -> Bits:
+        if self._observable_rows is None:
+            return np.empty((errors.shape[0], 0), BYTE)
+        if isinstance(errors, np.ndarray):
+            return parities(self._observable_rows, errors)
+        # Bytes wrap around at an even number, which keeps the parity.
+        flips: Bits = (errors.astype(BYTE, copy=False) @ self._observables.T).toarray() & 1
+        return flips
 
     @cached_property
     def _prior_llrs(self) -> Singles:
@@ -135,8 +153,12 @@ class Decoder:
         return _llrs_of(self.code.priors)
 
 
-def _rebuilt(code: Code, method: Method, threads: int | None) -> Decoder:
-    return Decoder(code, method, threads=threads)
+def _new_engine(method: Method, window: Any, code: Code) -> Engine:
+    return method.engine(code)
+
+
+def _rebuilt(code: Code, method: Method, threads: int | None, window: Any = None) -> Decoder:
+    return Decoder(code, method, threads=threads, window=window)
 
 
 def _llrs_of(priors: NDArray[Any]) -> Singles:

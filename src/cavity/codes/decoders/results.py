@@ -1,33 +1,72 @@
 """What a decoder returns. A large array is made only when it is asked for."""
 
+from collections.abc import Callable
+from copy import copy
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from cavity._core.arrays import Floats, Singles
-from cavity.codes.decoders.engine import Answers, Batch
+from cavity._core.arrays import Bools, Floats, Singles
+from cavity._core.budget import Budget
+from cavity.codes.code import Code
+from cavity.codes.decoders.engine import Answers, Batch, Engine
+from cavity.codes.decoders.methods import MinSum
 from cavity.structure.gf2.rows import Bits
 
 
-class Source(Protocol):
-    """The decoder, which works out what its engine has left for later."""
+class Origin:
+    """Works out what an engine has left for later. A pickle holds only the way to build the engine again."""
 
-    def beliefs_of(self, batch: Batch, answers: Answers) -> Singles: ...
+    def __init__(self, code: Code, build: Callable[[Code], Engine]) -> None:
+        self.code, self._build = code, build
 
-    def confidence_of(self, batch: Batch, answers: Answers) -> Floats: ...
+    def __reduce__(self) -> tuple[Any, ...]:
+        bare = copy(self.code)
+        vars(bare).pop("elimination", None)
+        return Origin, (bare, self._build)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self._build(self.code)
+
+    @cached_property
+    def min_sum(self) -> Engine:
+        """The source of beliefs for an engine that keeps none."""
+        return MinSum().engine(self.code)
+
+    def confidence(self, batch: Batch, answers: Answers) -> Floats:
+        own = self.engine.confidence(batch, answers)
+        if own is None:
+            raise NotImplementedError
+        return own
 
 
 class _Outcome:
-    """`pick` takes all the frames, or the only one."""
+    """`pick` takes all the frames, or the only one. `batch` is None if nothing is left to work out.
 
-    def __init__(self, source: Source, batch: Batch, answers: Answers, pick: slice | int) -> None:
-        self._source, self._batch, self._answers, self._pick = source, batch, answers, pick
+    The caller gets copies of the decisions that a later confidence rests on, and so may change them.
+    """
+
+    def __init__(self, origin: Origin, batch: Batch | None, answers: Answers, pick: slice | int) -> None:
+        self._origin, self._batch, self._answers, self._pick = origin, batch, answers, pick
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cheap to make again."""
+        state = vars(self) | {"_origin": None if self._batch is None else self._origin}
+        state.pop("_own_bits", None)
+        if self._answers.beliefs is not None:
+            state.pop("llrs", None)
+        return state
 
     @property
     def valid(self) -> Any:
         """For each frame, whether the answer meets every check."""
-        return self._answers.valid[self._pick]
+        return self._answers.valid[0] if self._pick == 0 else self._all_valid
+
+    @cached_property
+    def _all_valid(self) -> Bools:
+        return self._answers.valid.copy()
 
     @property
     def sweeps(self) -> Any:
@@ -37,15 +76,20 @@ class _Outcome:
     @cached_property
     def llrs(self) -> Singles | None:
         """BP's last beliefs ln p(0)/p(1), in single precision. None without `keep_llrs`."""
-        if not self._batch.keep_llrs:
+        beliefs, batch = self._answers.beliefs, self._batch
+        if batch is not None and not batch.keep_llrs:
             return None
-        beliefs = self._answers.beliefs
-        return (self._source.beliefs_of(self._batch, self._answers) if beliefs is None else beliefs)[self._pick]
+        if beliefs is None and batch is not None:
+            beliefs = self._origin.min_sum.decode(batch).beliefs
+        return None if beliefs is None else beliefs[self._pick]
 
     @cached_property
-    def _bits(self) -> Bits:
+    def _own_bits(self) -> Bits:
         bits = self._answers.bits
-        dense: Bits = bits if isinstance(bits, np.ndarray) else bits.toarray()
+        frames, n = bits.shape
+        if frames > 1:
+            Budget().reserve(frames * n, f"writing out the bits of {frames} frames", "decode fewer at a time")
+        dense: Bits = bits.copy() if isinstance(bits, np.ndarray) else bits.astype(np.uint8, copy=False).toarray()
         return dense[self._pick]
 
     def __repr__(self) -> str:
@@ -58,7 +102,8 @@ class Decoded(_Outcome):
     @property
     def bits(self) -> Bits:
         """The guess at each codeword. A valid one may still not be the word that was sent."""
-        return self._bits
+        bits = self._answers.bits
+        return bits[self._pick] if type(bits) is np.ndarray else self._own_bits
 
 
 class DecodedSyndromes(_Outcome):
@@ -67,16 +112,20 @@ class DecodedSyndromes(_Outcome):
     @property
     def errors(self) -> Bits:
         """The guess at each error."""
-        return self._bits
+        bits, observables = self._answers.bits, self._answers.observables
+        assert observables is not None
+        return bits[self._pick] if type(bits) is np.ndarray and not observables.size else self._own_bits
 
-    @property
+    @cached_property
     def observables(self) -> Bits:
         """Which of the code's observables that error flips."""
         assert self._answers.observables is not None
-        return self._answers.observables[self._pick]
+        return self._answers.observables.copy()[self._pick]
 
-    @cached_property
+    @property
     def confidence(self) -> Any:
         """About ln of the odds of each shot's observables against their best rival, found on demand."""
-        known = self._answers.confidence
-        return (self._source.confidence_of(self._batch, self._answers) if known is None else known)[self._pick]
+        if self._answers.confidence is None:
+            assert self._batch is not None
+            self._answers.confidence = self._origin.confidence(self._batch, self._answers)
+        return self._answers.confidence[self._pick]

@@ -1,4 +1,4 @@
-"""The decoders, beside the `ldpc` package."""
+"""The decoders, beside the `ldpc` and `relay-bp` packages."""
 
 import math
 import time
@@ -51,7 +51,8 @@ def classical():
                     theirs >= target * mine,
                 )
             for file in ("WIMAX_1440.720", "CCSDS_64_128", "MACKAY_96.3.963"):
-                yield _one_at_a_time(file, name, kind(schedule="flooding", max_sweeps=SWEEPS), options)
+                for schedule in ("flooding", "layered"):
+                    yield _one_at_a_time(file, name, kind(schedule=schedule, max_sweeps=SWEEPS), options)
 
     shots, method = flips(code, 4000, 0.2), codes.MinSum()
     decoders = [codes.Decoder(code, method, threads=n) for n in (2, 1)]
@@ -68,10 +69,54 @@ def _one_at_a_time(file, name, method, their_options, frames=100, chance=0.04):
     code, peer = codes.Code(matrix, priors=chance), ldpc.BpDecoder(matrix, error_rate=chance, **their_options)
     ours, shots = codes.Decoder(code, method), flips(code, frames, chance)
     mine, theirs = best_times(
-        lambda: [ours.decode_syndromes(shot) for shot in shots], lambda: [peer.decode(shot) for shot in shots]
+        lambda: [ours.decode_syndromes(shot).errors for shot in shots], lambda: [peer.decode(shot) for shot in shots]
     )
-    work, ratio = f"one frame a call, {code.n} bits, {name}", f"{theirs / mine:.1f}× faster"
-    return Row(work, seconds(mine / frames), f"`ldpc` {seconds(theirs / frames)}", ratio, "1×", mine < theirs)
+    return Row(
+        f"one frame a call, {code.n} bits, {name}, {method.schedule}",
+        seconds(mine / frames),
+        f"`ldpc`, flooding: {seconds(theirs / frames)}",
+        f"{theirs / mine:.1f}× faster",
+        "2×",
+        theirs >= 2 * mine,
+    )
+
+
+def one_shot():
+    """The two sides draw different strengths, so hard shots take them different numbers of sweeps."""
+    import relay_bp
+
+    method = codes.Relay()
+    options = {
+        "gamma0": method.first_strength,
+        "pre_iter": method.first_sweeps,
+        "num_sets": method.legs,
+        "set_max_iter": method.leg_sweeps,
+        "gamma_dist_interval": method.strengths,
+        "stop_nconv": method.solutions,
+    }
+
+    def measure(decode, shots):
+        decode(shots[0])
+        start = time.perf_counter()
+        sweeps = [decode(shot) for shot in shots]
+        return (time.perf_counter() - start) / len(shots), np.mean(sweeps)
+
+    for noise, count in ((0.001, 300), (0.003, 200), (0.004, 150)):
+        code = codes.read(DATA / f"qec/bb_144_12_12_memory_Z_p{noise}.basis_only.dem.gz")
+        shots, ours = flips(code, count, code.priors), codes.Decoder(code, method)
+        # Single and double precision take it the same time for a sweep.
+        peer = relay_bp.RelayDecoderF32(sparse.csr_matrix(code.matrix), error_priors=np.array(code.priors), **options)
+        with cores(1):
+            mine = measure(lambda shot, ours=ours: ours.decode_syndromes(shot).sweeps, shots)
+            theirs = measure(lambda shot, peer=peer: peer.decode_detailed(shot).iterations, shots)
+        yield Row(
+            f"one shot a call, [[144,12,12]], p = {noise}, Relay",
+            f"{seconds(mine[0])}, {mine[1]:.0f} sweeps",
+            f"`relay-bp` {seconds(theirs[0])}, {theirs[1]:.0f} sweeps",
+            f"{theirs[0] / mine[0]:.1f}× faster",
+            "8×",
+            theirs[0] >= 8 * mine[0],
+        )
 
 
 def simulation():

@@ -43,13 +43,13 @@ class Origin:
 
 
 class _Outcome:
-    """`pick` takes all the frames, or the only one. `batch` is None if nothing is left to work out.
+    """`_pick` takes all the frames, or the only one. `_batch` is None if nothing is left to work out.
 
     The caller gets copies of the decisions that a later confidence rests on, and so may change them.
     """
 
-    def __init__(self, origin: Origin, batch: Batch | None, answers: Answers, pick: slice | int) -> None:
-        self._origin, self._batch, self._answers, self._pick = origin, batch, answers, pick
+    def __init__(self, _origin: Origin, _batch: Batch | None, _answers: Answers, _pick: slice | int) -> None:
+        self._origin, self._batch, self._answers, self._pick = _origin, _batch, _answers, _pick
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cheap to make again."""

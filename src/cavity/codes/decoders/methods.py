@@ -1,6 +1,6 @@
 """The decoding methods and their options."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal, get_args
 
 import numpy as np
@@ -9,6 +9,7 @@ from cavity._core.arrays import Seed, finite_array, generator, non_negative, who
 from cavity.codes.code import Code
 from cavity.codes.decoders.checks import Rule
 from cavity.codes.decoders.engine import Engine, Method
+from cavity.codes.decoders.fixed_point.engine import FixedPointEngine
 from cavity.codes.decoders.lanes import LaneEngine
 from cavity.codes.decoders.osd import OrderedStatistics
 from cavity.codes.decoders.pipeline import Legs
@@ -83,22 +84,37 @@ class MinSum(_Sweeps):
         The default is 0.8, or 1 if there is an `offset`.
     offset : float, default 0
         What is taken off each magnitude.
+    bits : int, optional
+        Compute in fixed point, with beliefs of this many bits and messages of one fewer. It may be from 5 to 8, and all
+        are equally quick. Each frame gets its own step. The default is single precision.
     """
 
     scale: float | None = None
     offset: float = 0.0
     schedule: Schedule = "layered"
     max_sweeps: int = 50
+    bits: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         default = 1.0 if non_negative(self.offset, "offset") else 0.8
         object.__setattr__(self, "scale", default if self.scale is None else self.scale)
         _check_scale(self.scale or 0.0)
+        if self.bits is not None:
+            object.__setattr__(self, "bits", whole_number(self.bits, "bits", least=-(2**63)))
+            if not 5 <= self.bits <= 8:
+                raise ValueError(f"bits must be from 5 to 8, or None for single precision, not {self.bits}")
+
+    def __repr__(self) -> str:
+        # Checkpoints hold this text, and those of single precision do not name `bits`.
+        options = ((option.name, getattr(self, option.name)) for option in fields(self))
+        return f"MinSum({', '.join(f'{name}={value!r}' for name, value in options if value is not None)})"
 
     def engine(self, code: Code) -> Engine:
-        rule = Rule(False, self.schedule == "layered", float(self.scale or 1.0), float(self.offset))
-        return LaneEngine(code, rule, self._legs)
+        layered, scale, offset = self.schedule == "layered", float(self.scale or 1.0), float(self.offset)
+        if self.bits is None:
+            return LaneEngine(code, Rule(False, layered, scale, offset), self._legs)
+        return FixedPointEngine(code, self.bits, scale, offset, layered, int(self.max_sweeps), bool(self.early_stop))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,106 @@
+"""The engine of fixed-point min-sum, which hands frames to the byte lanes of some threads."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cavity._core.arrays import frozen
+from cavity._core.budget import Budget
+from cavity._core.jit import unchecked
+from cavity._simd.saturating import byte_width
+from cavity.codes.code import Code
+from cavity.codes.decoders.engine import Answers, Batch, Engine, Invalid
+from cavity.codes.decoders.fixed_point.byte_lanes import (
+    SAW_INVALID,
+    TAKEN,
+    ByteFrames,
+    ByteRule,
+    ByteWorkspace,
+    new_workspace,
+    run_byte_lanes,
+    workspace_bytes,
+)
+from cavity.codes.decoders.fixed_point.quantiser import Format
+
+# One call of the kernel updates about this many edges of all lanes: some tens of milliseconds.
+_EDGES_IN_A_CALL = 1 << 22
+# Moving a bit in and out of all lanes costs as much as this many edges.
+_EDGES_FOR_A_BIT = 16
+# A further thread is worth starting for this many edges of one frame's sweep.
+_EDGES_FOR_A_THREAD = 1 << 20
+_NO_SYNDROMES = np.empty((0, 0), dtype=np.uint8)
+
+
+class FixedPointEngine(Engine):
+    def __init__(
+        self, code: Code, bits: int, scale: float, offset: float, layered: bool, max_sweeps: int, early_stop: bool
+    ) -> None:
+        self._code, self._width, self._spare = code, byte_width(), list[ByteWorkspace]()
+        lone_bits = bool((np.diff(code.rows.starts) == 1).any())
+        self._rule = ByteRule(Format.of(bits), round(256 * scale), offset, layered, max_sweeps, early_stop, lone_bits)
+        self._edges = len(code.rows.columns) + code.checks + code.n + 1
+        self._turns = _EDGES_IN_A_CALL // (self._edges + _EDGES_FOR_A_BIT * code.n) + 1
+        self._kernels: dict[np.dtype[Any], Callable[..., bool]] = {}
+        Budget().reserve(workspace_bytes(self._width, code.rows, code.n), "decoding this code")
+
+    def decode(self, batch: Batch) -> Answers:
+        count, n = batch.frames, self._code.n
+        if count <= self._width.lanes and batch.progress is None:
+            # On a short code, setting up threads and limits would take longer than the decoding.
+            self._work_through(frames := _new_frames(batch), lambda: True)
+        else:
+            with Budget(threads=batch.threads, progress=batch.progress) as budget:
+                size = count * n * (1 + 4 * batch.keep_llrs)
+                budget.reserve(size, f"decoding {count} frames", "decode fewer at a time")
+                self._share_out(frames := _new_frames(batch), budget)
+        if frames.counters[SAW_INVALID]:
+            raise Invalid
+        return Answers(frames.bits, frames.valid, frames.sweeps, frames.beliefs if batch.keep_llrs else None)
+
+    def _share_out(self, frames: ByteFrames, budget: Budget) -> None:
+        count, lanes, failed = len(frames.valid), self._width.lanes, threading.Event()
+
+        def going() -> bool:
+            budget.report("decoding", max(min(int(frames.counters[TAKEN]), count) - lanes, 0), count)
+            return not (failed.is_set() or frames.counters[SAW_INVALID])
+
+        def work(_: int) -> None:
+            try:
+                self._work_through(frames, going)
+            except BaseException:
+                failed.set()
+                raise
+
+        budget.map(work, range(min(budget.threads, -(-count // lanes), count * self._edges // _EDGES_FOR_A_THREAD + 1)))
+
+    def _work_through(self, frames: ByteFrames, going: Callable[[], bool]) -> None:
+        """Take frames from the batch until none is left."""
+        try:
+            space = self._spare.pop()
+        except IndexError:
+            space = new_workspace(self._width, self._code.rows, self._code.n, self._rule.layered)
+        space.masks.fill(0)
+        space.messages.syndromes.fill(0)
+        fixed = self._width, self._code.rows, self._rule
+        if (run := self._kernels.get(frames.llrs.dtype)) is None:
+            # Read-only and writable input would each compile the kernel.
+            example = frames._replace(llrs=frozen(frames.llrs.view()), syndromes=frozen(frames.syndromes.view()))
+            run = self._kernels[frames.llrs.dtype] = unchecked(run_byte_lanes, *fixed, example, space, self._turns)
+        while run(*fixed, frames, space, self._turns) and going():
+            pass
+        self._spare.append(space)
+
+
+def _new_frames(batch: Batch) -> ByteFrames:
+    count, n = batch.frames, batch.llrs.shape[1]
+    return ByteFrames(
+        batch.llrs,
+        _NO_SYNDROMES if batch.syndromes is None else batch.syndromes,
+        np.empty((count, n), np.uint8),
+        np.empty((count * batch.keep_llrs, n), np.float32),
+        np.empty(count, np.bool_),
+        np.empty(count, np.int64),
+        np.zeros(2, np.int64),
+    )

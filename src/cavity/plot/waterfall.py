@@ -36,7 +36,10 @@ def plot_rates(rates: ErrorRates, *quantities: str, ax: Axes | None = None, labe
     counted, clean = order[rates.frame_errors[order] > 0], order[rates.frame_errors[order] == 0]
 
     # An empty line holds the run's colour and label, for the legends of later calls.
-    ax.plot([], [], color=color, gid=_RUN, label="" if label is None else f" {style.plain(label, 60)}")
+    words = "" if label is None else style.plain(label, 60)
+    if rates.modulation_label.replace("-", "") not in words.upper().replace("-", ""):
+        words = f"{words}, {rates.modulation_label}" if words else rates.modulation_label
+    ax.plot([], [], color=color, gid=_RUN, label=words and f" {words}")
     ax.set_yscale("log")
     for name in quantities or _LOOKS:
         rate, (low, high) = getattr(rates, name), getattr(rates, f"{name}_interval")

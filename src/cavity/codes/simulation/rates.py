@@ -10,6 +10,7 @@ from scipy.special import betaincinv
 from cavity._core.arrays import Bools, Floats, Ints, whole_number
 from cavity._core.drawing import drawing
 from cavity.codes.decoders.engine import Method
+from cavity.codes.simulation.modulation import BPSK
 from cavity.results.notebook import html_table
 
 if TYPE_CHECKING:
@@ -61,6 +62,8 @@ class ErrorRates:
         The argument that gave the points, or "mean_faults" for a code's own priors.
     values : ndarray
         The channel's value at each point.
+    modulation : str or None
+        "bpsk", "qpsk", "16-qam", "64-qam" or "256-qam" under `ebn0_db`, and None on the other channels.
     compared : str
         "observables" if the code has any, so that the rates are of logical failures. Otherwise "information bits", or
         under a code's own priors "error bits".
@@ -97,6 +100,12 @@ class ErrorRates:
     method: Method
     seed: int
     compared: Compared = "information bits"
+    modulation: str | None = None
+
+    @property
+    def modulation_label(self) -> str:
+        """The modulation as tables and plots name it. It is empty for BPSK, and where there is none."""
+        return "" if self.modulation in (None, BPSK) else str(self.modulation).upper()
 
     @property
     def logical(self) -> bool:
@@ -140,6 +149,8 @@ class ErrorRates:
     def columns(self) -> dict[str, Any]:
         """A table with a row for each point."""
         columns: dict[str, Any] = {self.channel: self.values}
+        if self.modulation_label:
+            columns["modulation"] = np.full(len(self.values), self.modulation)
         for name, rate, (low, high) in (("fer", self.fer, self.fer_interval), ("ber", self.ber, self.ber_interval)):
             columns |= {name: rate, f"{name}_low": low, f"{name}_high": high}
         names = ("frames", "frame_errors", "bit_errors", "undetected_errors", "mean_sweeps", "hit_max_frames")
@@ -183,7 +194,8 @@ class ErrorRates:
         ]
         if (hidden := len(points) - _POINTS_SHOWN) > 0:
             points[_POINTS_SHOWN:] = [f"{hidden} more"]
-        return f"<ErrorRates: {'logical ' * self.logical}FER by {self.channel}: {', '.join(points)}>"
+        channel = f"{self.channel} with {self.modulation_label}" if self.modulation_label else self.channel
+        return f"<ErrorRates: {'logical ' * self.logical}FER by {channel}: {', '.join(points)}>"
 
     def _repr_html_(self) -> str:
         columns = self.columns

@@ -1,9 +1,9 @@
 """Measuring a decoder's error rates."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,12 @@ from cavity._core.errors import TaskError
 from cavity.codes.code import Code
 from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.decoders.engine import Method
+from cavity.codes.simulation.modulation import BPSK, modulation_name
 from cavity.codes.simulation.rates import FAULTS, Counts, ErrorRates
+from cavity.codes.simulation.settings import resumed_method, settings_of
 from cavity.codes.simulation.trials import Trials
 from cavity.io.text.files import FilePath
 from cavity.parallel.run import ExecutorLike, TaskRun
-from cavity.structure.gf2.rows import SparseRows
 
 _MOST_DECIBELS, _MOST_FRAMES = 200, 10**18
 
@@ -30,6 +31,8 @@ def simulate(
     ebn0_db: ArrayLike | None = None,
     flip_probability: ArrayLike | None = None,
     erasure_probability: ArrayLike | None = None,
+    modulation: str = BPSK,
+    window: Any = None,
     min_errors: int = 100,
     max_frames: int | None = None,
     rng: Seed = None,
@@ -50,13 +53,19 @@ def simulate(
     code : Code
         The code to try.
     method : SumProduct, MinSum, OSD or Relay, optional
-        How to decode. The default is that of `Decoder`.
+        How to decode. The default is that of `Decoder`, or the earlier default that the `checkpoint` was made with.
     ebn0_db : float or array_like, optional
-        BPSK in Gaussian noise of variance 1 / (2 R 10^(dB/10)), with R = k / the bits sent.
+        Gaussian noise, of variance 1 / (2 R m 10^(dB/10)) in each part of a symbol of m bits and unit mean energy.
+        R is k / the bits sent.
     flip_probability : float or array_like, optional
         The binary symmetric channel.
     erasure_probability : float or array_like, optional
         The binary erasure channel.
+    modulation : {"bpsk", "qpsk", "16-qam", "64-qam", "256-qam"}, default "bpsk"
+        The symbols under `ebn0_db`, labelled as by `modulate`. Except in BPSK, the bits that are sent go in the order
+        `numpy.random.RandomState(0).permutation(code.sent)`, and random bits fill the last symbol. LLRs are exact.
+    window : optional
+        Decode in sliding windows, as `Decoder` does.
     min_errors : int, default 100
         A point ends once it has this many frame errors.
     max_frames : int, optional
@@ -86,24 +95,24 @@ def simulate(
     0.028
     """
     with Budget(threads=threads, progress=progress) as budget:
-        decoder = Decoder(code, method, threads=1)
+        windows: dict[str, Any] = {} if window is None else {"window": window}
+        decoder = Decoder(code, resumed_method(code, checkpoint) if method is None else method, threads=1, **windows)
         channel, values = _points(
             code, ebn0_db=ebn0_db, flip_probability=flip_probability, erasure_probability=erasure_probability
         )
+        if (modulation := modulation_name(modulation)) != BPSK and channel != "ebn0_db":
+            raise ValueError(f"modulation {modulation!r} needs Gaussian noise; give ebn0_db")
         min_errors = whole_number(min_errors, "min_errors", least=1)
         limit = _default_frames(code) if max_frames is None else whole_number(max_frames, "max_frames", least=1)
-        trials = Trials(decoder, channel)
+        trials = Trials(decoder, channel, modulation)
     limit, counts = min(limit, _MOST_FRAMES), dict.fromkeys(values.tolist(), Counts())
-    settings = {"job": "simulation", "code": _digest(code), "method": repr(decoder.method), "channel": channel}
-    if trials.compared == "observables" and channel != FAULTS:
-        # Checkpoints without this setting counted information bits.
-        settings["counts of"] = "logical failures"
 
     def rates_at(points: list[float], seed: int) -> ErrorRates:
         columns = zip(Counts._fields, zip(*map(counts.__getitem__, points), strict=True), strict=True)
         return ErrorRates(
             channel=channel,
             values=np.array(points),
+            modulation=modulation if channel == "ebn0_db" else None,
             method=decoder.method,
             compared=trials.compared,
             bits_per_frame=int(np.count_nonzero(trials.counted)),
@@ -130,7 +139,7 @@ def simulate(
             executor=executor,
             use_threads=True,
             checkpoint=checkpoint,
-            settings=settings,
+            settings=settings_of(code, decoder.method, channel, modulation, window),
         ) as run,
     ):
         try:
@@ -177,13 +186,3 @@ def _points(code: Code, **arguments: ArrayLike | None) -> tuple[str, Floats]:
 
 def _default_frames(code: Code) -> int:
     return int(10 ** min(max(math.floor(10 - math.log10(code.n + len(code.rows.columns))), 3), 7))
-
-
-def _digest(code: Code) -> str:
-    parts = (
-        *code.rows,
-        *SparseRows.of(code.observables),
-        code.punctured,
-        np.empty(0) if code.priors is None else code.priors,
-    )
-    return hashlib.sha256(b"".join(hashlib.sha256(part.tobytes()).digest() for part in parts)).hexdigest()[:16]

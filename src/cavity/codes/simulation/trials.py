@@ -10,7 +10,9 @@ import numpy as np
 from cavity._core.budget import Progress
 from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.simulation import channels
+from cavity.codes.simulation.modulation import BPSK
 from cavity.codes.simulation.noise import threshold_of
+from cavity.codes.simulation.qam_channel import QamChannel
 from cavity.codes.simulation.rates import FAULTS, Compared, Counts
 from cavity.structure.gf2.rows import SparseRows, parities, unsliced
 
@@ -32,12 +34,14 @@ class Series(NamedTuple):
 class Trials:
     """The task of a `Run`. In this process, a task ends early once its point is among the `abandoned`."""
 
-    def __init__(self, decoder: Decoder, channel: str) -> None:
+    def __init__(self, decoder: Decoder, channel: str, modulation: str = BPSK) -> None:
         self._decoder, self._channel, code = decoder, channel, decoder.code
         self.abandoned: set[float] = set()
         if channel == FAULTS:
             assert code.priors is not None
             self._thresholds = threshold_of(code.priors)
+        else:
+            self._transmit = channels.CHANNELS[channel] if modulation == BPSK else QamChannel(code, modulation)
         self._observables = SparseRows.of(code.observables)
         self.compared: Compared
         if observables := code.observables.shape[0]:
@@ -81,7 +85,7 @@ class Trials:
         decoder, code, groups = self._decoder, self._decoder.code, -(-frames // 64)
         if self._channel != FAULTS:
             words = channels.random_codewords(code, groups, rng)
-            llrs = channels.CHANNELS[self._channel](code, words, value, rng)[:frames]
+            llrs = self._transmit(code, words, value, rng)[:frames]
             out = decoder.decode(llrs, keep_llrs=False, progress=progress)
             guess, truth = out.bits, words
             if self.compared == "observables":

@@ -85,7 +85,7 @@ class MinSum(_Sweeps):
     offset : float, default 0
         What is taken off each magnitude.
     bits : int, optional
-        Compute in fixed point, with beliefs of this many bits and messages of one fewer. It may be from 5 to 8, and all
+        Compute in fixed point, with beliefs of this many bits and messages of one fewer. It may be 6, 7 or 8, and all
         are equally quick. Each frame gets its own step. The default is single precision.
     """
 
@@ -101,9 +101,9 @@ class MinSum(_Sweeps):
         object.__setattr__(self, "scale", default if self.scale is None else self.scale)
         _check_scale(self.scale or 0.0)
         if self.bits is not None:
-            object.__setattr__(self, "bits", whole_number(self.bits, "bits", least=-(2**63)))
-            if not 5 <= self.bits <= 8:
-                raise ValueError(f"bits must be from 5 to 8, or None for single precision, not {self.bits}")
+            if self.bits not in (6, 7, 8):
+                raise ValueError(f"bits must be 6, 7 or 8, or None for single precision, not {self.bits!r}")
+            object.__setattr__(self, "bits", whole_number(self.bits, "bits"))
 
     def __repr__(self) -> str:
         # Checkpoints hold this text, and those of single precision do not name `bits`.

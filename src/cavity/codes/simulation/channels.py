@@ -51,7 +51,7 @@ def random_faults(thresholds: Words, groups: int, rng: np.random.Generator) -> W
 
 def wrong_bits(bits: Bits, truth: Words, counted: Bits) -> Ints:
     """For each frame of `bits`, how many of the `counted` ones differ from the sliced `truth`."""
-    wrong = np.empty(len(bits), dtype=np.int64)
+    wrong = np.zeros(len(bits), dtype=np.int64)
     _compare(bits, truth, counted, wrong)
     return wrong
 
@@ -118,10 +118,12 @@ def _draw_faults(seeds: Words, thresholds: Words, faults: Words) -> None:
 
 @kernel
 def _compare(bits: Bits, truth: Words, counted: Bits, wrong: Ints) -> None:
-    for frame in range(len(bits)):
-        total = 0
+    for group in range(len(truth)):
         for start in range(0, len(counted), LANES):
             count = len(counted) - start
-            differs = (load_some(WIDTH, bits[frame], start, count) != 0) ^ _ones(truth, frame, start)
-            total += count_bits(bits_of(differs & (load_some(WIDTH, counted, start, count) != 0)))
-        wrong[frame] = total
+            words = load_some(WIDTH, truth[group], start, count)
+            wanted = bits_of(load_some(WIDTH, counted, start, count) != 0)
+            for frame in range(64 * group, min(64 * group + 64, len(bits)) if wanted else 0):
+                differs = (load_some(WIDTH, bits[frame], start, count) != 0) ^ (words & 1 != 0)
+                wrong[frame] += count_bits(bits_of(differs) & wanted)
+                words >>= 1

@@ -19,14 +19,17 @@ from cavity.codes.decoders.fixed_point.quantiser import (
     write_bits,
     write_llrs,
 )
-from cavity.codes.decoders.fixed_point.sweep import ByteMessages, satisfied, sweep
+from cavity.codes.decoders.fixed_point.sweep import ByteMessages, halve, satisfied, saturated, sweep
 from cavity.structure.gf2.rows import Bits, SparseRows
 
 # The entries of `ByteFrames.counters`. The second is set by an LLR that is NaN, or a syndrome bit above 1.
 TAKEN, SAW_INVALID = range(2)
+# A frame is looked at for saturation once in this many sweeps, by which most are solved.
+_PATIENCE = 4
 
 _LANE = np.dtype(
-    [("frame", np.int64), ("next_frame", np.int64), ("sweeps", np.int64), ("step", float), ("next_step", float)]
+    [(name, np.int64) for name in ("frame", "next_frame", "sweeps", "halvings")]
+    + [("step", float), ("next_step", float)]
 )
 
 
@@ -116,7 +119,7 @@ def run_byte_lanes(
                     batch.counters[SAW_INVALID] = 1
                     return False
                 lanes[lane].next_frame, lanes[lane].next_step = frame, step
-                state.offsets[lane] = np.uint8(min(rule.offset / step + 0.5, rule.form.known))
+                state.offsets[lane] = _offset(rule, step)
                 fresh, certain = fresh | 1 << lane, certain & ~(1 << lane) | any_known << lane
         _hand_over(width, rule.form, batch, space, finished, fresh)
         busy |= fresh
@@ -138,7 +141,7 @@ def _advance(
     certain: int,
 ) -> int:
     """Sweep once, and return the lanes that are finished."""
-    state, spent = space.messages, 0
+    state, spent, due = space.messages, 0, 0
     for j in range(0 if rule.layered else batch.bits.shape[1]):
         store(state.previous, j, load(width, state.totals, j))
     # Each call is compiled for its constant.
@@ -147,15 +150,36 @@ def _advance(
     else:
         sweep(width, matrix, rule.form.known, rule.scale, state, fresh, False)
     for lane in range(lanes_in(width)):
-        space.lanes[lane].sweeps += 1
-        spent |= (space.lanes[lane].sweeps >= rule.max_sweeps) << lane
+        own = space.lanes[lane]
+        own.sweeps += 1
+        spent |= (own.sweeps >= rule.max_sweeps) << lane
+        due |= ((own.sweeps % _PATIENCE == 0) & (own.halvings < rule.form.halvings)) << lane
     solved = satisfied(width, matrix, state, busy if rule.early_stop else busy & spent)
     left = finished = busy & (spent | solved)
     while left:
         lane, left = lowest_bit(left), left & (left - 1)
         own = space.lanes[lane]
         batch.valid[own.frame], batch.sweeps[own.frame] = solved >> lane & 1, own.sweeps
+    if due & busy & ~finished:
+        _make_room(width, rule, space, due & busy & ~finished & saturated(width, matrix, rule.form.known, state))
     return finished
+
+
+@inline
+def _make_room(width: Width, rule: ByteRule, space: ByteWorkspace, lanes: int) -> None:
+    if lanes:
+        halve(width, rule.form.known, space.messages.edges, lanes)
+        halve(width, rule.form.known, space.messages.totals, lanes)
+    while lanes:
+        lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+        own = space.lanes[lane]
+        own.step, own.halvings = 2 * own.step, own.halvings + 1
+        space.messages.offsets[lane] = _offset(rule, own.step)
+
+
+@inline
+def _offset(rule: ByteRule, step: float) -> np.uint8:
+    return np.uint8(min(rule.offset / step + 0.5, rule.form.known))
 
 
 @inline
@@ -187,7 +211,7 @@ def _hand_over(width: Width, form: Format, batch: ByteFrames, space: ByteWorkspa
             write_bits(space.words[lane], batch.bits[own.frame])
             if len(batch.beliefs):
                 write_llrs(space.words[lane], form, own.step, batch.beliefs[own.frame])
-        own.frame, own.step, own.sweeps = own.next_frame, own.next_step, 0
+        own.frame, own.step, own.sweeps, own.halvings = own.next_frame, own.next_step, 0, 0
 
 
 @separate

@@ -41,15 +41,19 @@ _MOST_MOVES, _FEW = 8, 16
 
 
 class Format(NamedTuple):
-    """In steps: the magnitude of a known bit, which is the largest, and that of a frame's typical LLR."""
+    """In steps: the magnitude of a known bit, which is the largest, and that of a frame's typical LLR.
+
+    The step of a saturated frame may double `halvings` times, which leaves a typical LLR at least four steps.
+    """
 
     known: int
     typical: int
+    halvings: int
 
     @staticmethod
     def of(bits: int) -> "Format":
         # The root shares the bits between resolution below a typical LLR, and room for messages to outgrow it.
-        return Format(2 ** (bits - 1) - 1, round(math.sqrt(2**bits)))
+        return Format(2 ** (bits - 1) - 1, round(math.sqrt(2**bits)), (bits - 4) // 2)
 
 
 @inline

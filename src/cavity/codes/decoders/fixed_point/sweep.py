@@ -4,6 +4,9 @@ A saturated belief cannot take in all of a message. Taking the whole message out
 belief until it changed sign, which is the error floor of layered decoders. So an edge stores what its bit did take in,
 and a belief is always exactly its LLR plus the stored messages. Those reach half of a belief's range, so the cavity of
 a saturated belief is still as large as any message.
+
+A second floor comes from messages that stop growing, and so cannot overrule a small set of wrong bits that support each
+other. A frame that is saturated and still unsolved therefore has all its numbers halved, and its step doubled.
 """
 
 from typing import NamedTuple
@@ -12,9 +15,24 @@ import numpy as np
 
 from cavity._core.jit import inline
 from cavity._simd.saturating import saturating_add, saturating_subtract
-from cavity._simd.vectors import Vector, Width, bits_of, filled, load, mask_of, maximum, minimum, select, store, view
+from cavity._simd.vectors import (
+    Vector,
+    Width,
+    bits_of,
+    filled,
+    lanes_in,
+    load,
+    mask_of,
+    maximum,
+    minimum,
+    select,
+    store,
+    view,
+)
 from cavity.codes.decoders.fixed_point.quantiser import Bytes
 from cavity.structure.gf2.rows import Bits, SparseRows
+
+_VOTERS = 64
 
 
 class ByteMessages(NamedTuple):
@@ -94,3 +112,25 @@ def satisfied(width: Width, matrix: SparseRows, state: ByteMessages, lanes: int)
             signs ^= load(width, state.totals, matrix.columns[e])
         lanes &= ~bits_of(signs < 0)
     return lanes
+
+
+@inline
+def saturated(width: Width, matrix: SparseRows, known: int, state: ByteMessages) -> int:
+    """The lanes in which most of a sample of checks have no belief below the largest message. Known ones abstain."""
+    checks, votes = len(matrix.starts) - 1, filled(width, np.int8(0))
+    for voter in range(min(checks, _VOTERS)):
+        check, least = voter * checks // min(checks, _VOTERS), filled(width, np.int8(known))
+        for e in range(np.uint64(matrix.starts[check]), np.uint64(matrix.starts[check + 1])):
+            least = minimum(least, abs(load(width, state.totals, matrix.columns[e])))
+        votes = select(least == known, votes, select(least < known // 2, votes - 1, votes + 1))
+    lanes: int = bits_of(votes > 0)
+    return lanes
+
+
+@inline
+def halve(width: Width, known: int, values: Bytes, lanes: int) -> None:
+    """Rounding to odd has no bias, and keeps every sign."""
+    chosen = mask_of(width, lanes)
+    for row in range(len(values) // lanes_in(width)):
+        value = load(width, values, row)
+        store(values, row, select(chosen & (abs(value) != known), value >> 1 | value & 1, value))

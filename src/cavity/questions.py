@@ -63,7 +63,7 @@ def infer(
         The inverse temperature β. Every factor is raised to this power.
     method : Exact, BP, BoundaryMPS, JoinGraph, MiniBuckets, TreeReweighted or SurveyPropagation, optional
         By default, exact wherever that takes under about half a minute. Otherwise BP, and if that is unreliable,
-        about ten seconds of stronger methods.
+        about ten seconds of stronger methods, or for hard constraints up to a minute of counting.
     warm_start : Posterior or BestState, optional
         An earlier result on the same graph, whose messages BP starts from.
     time_limit : float, optional
@@ -152,7 +152,7 @@ def partition_function(
         The inverse temperature β. Every factor is raised to this power.
     method : Exact, BP, BoundaryMPS, JoinGraph, MiniBuckets, TreeReweighted or SurveyPropagation, optional
         By default, exact wherever that takes under about half a minute. Otherwise BP, and if that is unreliable,
-        about ten seconds of stronger methods.
+        about ten seconds of stronger methods, or for hard constraints up to a minute of counting.
     warm_start : Posterior or BestState, optional
         An earlier result on the same graph, whose messages BP starts from.
     time_limit : float, optional

@@ -185,7 +185,8 @@ def most_probable(
     if rows is not None:
         answers.conclude(form, output)
     if ranked[0].log_weight == float("-inf"):
-        fail("no state of positive weight was found, though one may exist")
+        broken = f"; the best breaks {ranked[0].violations} hard constraint(s)" * bool(ranked[0].violations)
+        fail(f"no state of positive weight was found, though one may exist{broken}")
     whole_cut = read_as == "maxcut" and asked is None
     emit(render.best_states(ranked, form, as_list=top is not None, with_cut=whole_cut), output)
     draw.save_plots(ranked[0], plot, plot_convergence)

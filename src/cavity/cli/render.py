@@ -39,8 +39,6 @@ def verdict(answer: Answer) -> str:
         )
     elif answer.method.endswith("bp"):
         words = f"An estimate, not exact: belief propagation with loops, converged in {answer.sweeps} sweeps."
-    elif isinstance(answer, BestState) and answer.violations:
-        words = "NO VALID STATE FOUND, though one may exist."
     elif isinstance(answer, BestState):
         words = "The best state that a search found; a better one may exist."
         words += " Its log weight is only an estimate." * (answer.guarantee == "estimate")
@@ -48,8 +46,6 @@ def verdict(answer: Answer) -> str:
         words = f"An estimate, not exact: {answer.method.replace(' and ', ', ')}."
     if isinstance(answer, PartitionFunction):
         words = "NOT RELIABLE. " * (answer.converged and not answer.reliable) + words + _errors(answer)
-    if isinstance(answer, BestState) and answer.violations:
-        words += f" This state breaks {answer.violations} hard constraint(s)."
     if isinstance(answer, BestState) and answer.upper_bound < math.inf:
         words += f" No log weight is above {answer.upper_bound:.10g}."
     elif answer.bounds[0] == answer.bounds[1] and answer.exact_marginals is not None:

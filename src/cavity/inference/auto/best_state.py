@@ -41,14 +41,14 @@ def best_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcom
         # Recognising a wide kind brings helper variables, which the order lacks.
         order = wide.best_order if graph is wide.graph else None
         if graph.size == wide.graph.size:
-            return _Simple(graph, conditions, wide.refused, order, planned=planned).solve(request)
-        return divide(graph, conditions, hasty(graph, request), partial(_Simple, planned=False)).solve(request)
+            return _Optimised(graph, conditions, wide.refused, order, planned=planned).solve(request)
+        return divide(graph, conditions, hasty(graph, request), partial(_Optimised, planned=False)).solve(request)
 
     return through_simplified(wide.graph, wide.conditions, request.budget, solve)
 
 
 @dataclass(frozen=True)
-class _Simple(WideSolver):
+class _Optimised(WideSolver):
     """A part that is as simple as it will get."""
 
     planned: bool = True
@@ -56,7 +56,7 @@ class _Simple(WideSolver):
     def solve(self, request: Request) -> Outcome:
         graph, conditions = self.graph, self.conditions
         if not self.planned and len(firsts_of_components(graph)) > MOST_COMPONENTS:
-            return divide(graph, conditions, thorough(request), _Simple).solve(request)
+            return divide(graph, conditions, thorough(request), _Optimised).solve(request)
         return in_turn(graph, conditions, request, self._optimise)
 
     def _optimise(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cavity._core.budget import Budget
 from cavity._core.errors import OutOfTime, TooLargeError
 from cavity.inference.auto.division import divide, hasty, thorough
 from cavity.inference.auto.in_turn import in_turn
@@ -23,16 +22,18 @@ from cavity.inference.surveys.decimation import random_like
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
-# The shares of a time limit for counting a formula, and a model with soft factors too.
-_COUNTING_SHARE, _SOFT_COUNTING_SHARE = 0.6, 0.1
+# The shares of a time limit for counting a formula, and for anything that only might help.
+_COUNTING_SHARE, _TRYING_SHARE = 0.6, 0.1
 # A formula is counted for so many seconds before the search for an order, which can take two.
-_GLANCE = 0.5
+_BEFORE_PLANNING = 0.5
 # A junction tree that should take longer than this waits while the counter has a share of its time.
 _SLOW_TREE, _BEFORE_A_TREE = 1.0, 0.5
-# The share of the time in which a SAT solver may show that there is nothing to estimate.
-_REFUTING_SHARE = 0.05
-# No counter gets through an entropy of so many nats, unless the structure is such that it also misleads BP.
-_UNCOUNTABLE = 140.0
+# The shares of the time in which a SAT solver may show that there is nothing to estimate, and for a first look by BP.
+_REFUTING_SHARE, _LOOKING_SHARE = 0.05, 0.05
+# If BP's ln Z is within about this, an estimate is likely to be good, and the counter first gets only so many seconds.
+_ROUGHLY_RIGHT, _GLANCE = 0.5, {"log_z": 2.0, "posterior": 0.2}
+# A formula that BP gets right has little structure, and no counter then gets through an entropy of so many nats.
+_UNCOUNTABLE = 50.0
 
 
 def is_formula_like(graph: FactorGraph, conditions: Conditions) -> bool:
@@ -45,14 +46,14 @@ def sums_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcom
 
     def solve(graph: FactorGraph, conditions: Conditions) -> Outcome:
         if planned and graph is wide.graph:
-            return _Simple(graph, conditions, wide.refused, wide.best_order).solve(request)
-        return divide(graph, conditions, hasty(graph, request), partial(_Simple, planned=False)).solve(request)
+            return _Constrained(graph, conditions, wide.refused, wide.best_order).solve(request)
+        return divide(graph, conditions, hasty(graph, request), partial(_Constrained, planned=False)).solve(request)
 
     return through_simplified(wide.graph, wide.conditions, request.budget, solve)
 
 
 @dataclass(frozen=True)
-class _Simple(WideSolver):
+class _Constrained(WideSolver):
     """A part that is as simple as it will get."""
 
     planned: bool = True
@@ -63,51 +64,55 @@ class _Simple(WideSolver):
             return in_turn(graph, conditions, request, self._count_or_estimate)
         if (exact := by_parity(graph, conditions, request)) is not None:
             return exact
-        if is_formula_like(graph, conditions) and _countable(graph, conditions):
-            with request.budget.patient(request.patience) as whole:
-                glance = whole.within(min(_GLANCE, _SOFT_COUNTING_SHARE * whole.seconds_left), whole.report)
-                counted = _count(graph, conditions, request, glance)
-            if counted is not None and _answers(counted, request):
-                return counted
-        solver = divide(graph, conditions, thorough(request), _Simple)
+        formula = is_formula_like(graph, conditions) and _countable(graph, conditions)
+        counted = _count(graph, conditions, request, _BEFORE_PLANNING, _TRYING_SHARE) if formula else None
+        if counted is not None and _answers(counted, request):
+            return counted
+        solver = divide(graph, conditions, thorough(request), _Constrained)
         seconds = 0.0 if solver.exact_cost else solver.cost(request.budget).seconds
-        if seconds > _SLOW_TREE and available() and is_formula_like(graph, conditions):
-            with request.budget.patient(seconds) as whole:
-                counted = _count(graph, conditions, request, whole.within(_BEFORE_A_TREE * seconds, whole.report))
-            if counted is not None and _answers(counted, request):
-                return counted
-        return solver.solve(request)
+        if formula and seconds > _SLOW_TREE and available():
+            counted = _count(graph, conditions, request, _BEFORE_A_TREE * seconds, _BEFORE_A_TREE)
+        return counted if counted is not None and _answers(counted, request) else solver.solve(request)
 
     def _count_or_estimate(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:
-        whole, counted = graph is self.graph, None
         if (exact := by_parity(graph, conditions, request)) is not None:
             return exact
         countable = _countable(graph, conditions)
         if request.insists:
             return _insist(graph, conditions, request, countable=countable)
-        with request.budget.patient(COUNTING_SECONDS * request.patience / ESTIMATING_SECONDS) as budget:
-            if countable and not _bp_will_do(graph, conditions, request.budget):
-                share = _COUNTING_SHARE if is_formula_like(graph, conditions) else _SOFT_COUNTING_SHARE
-                seconds = budget.seconds_left * (1.0 if budget.counted else share)
-                counted = _count(graph, conditions, request, budget.within(seconds, budget.report))
-            elif graph.hard and not only_checks(graph):
-                seconds = request.patience if budget.counted else budget.seconds_left
-                possible_state(graph, conditions, budget.within(_REFUTING_SHARE * seconds))
+        limited, counted = request.budget.time_limit is not None, None
+        patience = math.inf if limited else COUNTING_SECONDS * request.patience / ESTIMATING_SECONDS
+        if first := countable and min(patience, _worth_of_counting(graph, conditions, request)):
+            share = _COUNTING_SHARE if is_formula_like(graph, conditions) else _TRYING_SHARE
+            counted = _count(graph, conditions, request, first, share)
+        elif graph.hard and not only_checks(graph):
+            with request.budget.patient(request.patience) as budget:
+                possible_state(graph, conditions, budget.within(_REFUTING_SHARE * budget.seconds_left))
         if counted is not None and _answers(counted, request):
             return counted
-        outcome = WideSolver(graph, conditions, self.refused, self.best_order if whole else None).solve(request)
+        order = self.best_order if graph is self.graph else None
+        estimate = WideSolver(graph, conditions, self.refused, order).solve(request)
+        if estimate.trust.guarantee == "exact" or not countable:
+            return estimate
+        good = estimate.trust.converged and estimate.trust.bars.small
+        if counted is None and first < patience and not (good or limited or estimate.trust.interrupted):
+            counted = _count(graph, conditions, request, patience, 1.0)
         if counted is not None:
-            return _with_log_z(outcome, counted)
-        advised = countable and outcome.trust.guarantee != "exact" and not available()
-        return replace(outcome, trust=replace(outcome.trust, advice=ADVICE)) if advised else outcome
+            return counted if _answers(counted, request) else _with_log_z(estimate, counted)
+        return estimate if available() else replace(estimate, trust=replace(estimate.trust, advice=ADVICE))
 
 
 def _countable(graph: FactorGraph, conditions: Conditions) -> bool:
     return worth_counting(graph, conditions) and not (only_checks(graph) or random_like(graph))
 
 
-def _count(graph: FactorGraph, conditions: Conditions, request: Request, budget: Budget) -> Outcome | None:
-    return count_exactly(graph, conditions, budget, marginals=request.question == "posterior", thrifty=True)
+def _count(
+    graph: FactorGraph, conditions: Conditions, request: Request, seconds: float, share: float
+) -> Outcome | None:
+    """Count for so many seconds, or for a share of what a time limit leaves."""
+    seconds = max(min(seconds, share * request.budget.seconds_left), 0.0)
+    with request.budget.patient(seconds) as whole, whole.within(seconds, whole.report) as stage:
+        return count_exactly(graph, conditions, stage, marginals=request.question == "posterior", thrifty=True)
 
 
 def _answers(counted: Outcome, request: Request) -> bool:
@@ -124,20 +129,19 @@ def _insist(graph: FactorGraph, conditions: Conditions, request: Request, *, cou
     return solver.solve(request)
 
 
-def _bp_will_do(graph: FactorGraph, conditions: Conditions, budget: Budget) -> bool:
-    """Whether BP is reliable, and finds so many solutions that counting would be a waste of time."""
-    if math.log(2) * int(graph.offsets[-1] - graph.size) > _UNCOUNTABLE:
-        with budget.within(_REFUTING_SHARE * budget.seconds_left) as stage, suppress(OutOfTime, TooLargeError):
-            bp = Propagation(graph, conditions, None, stage)
-            if bp.converged and bp.outcome.posterior.energy_and_entropy()[1] > _UNCOUNTABLE:
-                bp.settle(stage)
-                return bp.outcome.trust.bars.small
-    return False
+def _worth_of_counting(graph: FactorGraph, conditions: Conditions, request: Request) -> float:
+    """The seconds that the counter deserves before an estimate, to judge by how well BP does."""
+    budget = request.budget
+    with budget.within(_LOOKING_SHARE * budget.seconds_left) as stage, suppress(OutOfTime, TooLargeError):
+        if (bp := Propagation(graph, conditions, None, stage)).converged:
+            bp.settle(stage)
+            if (bars := bp.outcome.trust.bars).small or bars.log_z <= _ROUGHLY_RIGHT:
+                entropy = bp.outcome.posterior.energy_and_entropy()[1]
+                return 0.0 if entropy > _UNCOUNTABLE else _GLANCE[request.question]
+    return math.inf
 
 
 def _with_log_z(estimate: Outcome, counted: Outcome) -> Outcome:
-    if estimate.trust.guarantee == "exact":
-        return estimate
     trust, log_z = estimate.trust, counted.log_z
     method, bars = f"{trust.method} and {counted.trust.method}", trust.bars._replace(log_z=0.0)
     trust = replace(trust, guarantee="bounded", method=method, bounds=(log_z, log_z), error_bars=bars)

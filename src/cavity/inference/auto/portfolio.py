@@ -37,6 +37,7 @@ Engine = Callable[[Incumbent, Budget], Iterator[None] | None]
 _PATIENCE = 0.5
 # Each is a share of the time that is left when its turn comes.
 _CUT, _MATCHING, _DECIMATION, _INFORMATION_SET, _LINEAR, _RELAXATION = 0.7, 0.5, 0.9, 0.1, 0.5, 0.9
+_LINEAR_ON_PAIRS = 0.1
 # The first turns of the SAT solver and of the prover, in seconds, and the largest share of the time for either.
 _FIRST_SAT, _FIRST_PROOF, _FIRST_SHARE = 0.03, 0.12, 0.03
 # Their later turns double in length, up to these shares in all. Between frustrated spins a proof is rare.
@@ -90,7 +91,9 @@ class Portfolio:
             return None
         if request.insists:
             return divide(graph, incumbent.conditions, request, WideSolver).solve(request)
-        if incumbent.states is not None and request.budget.seconds_left < least_seconds(graph):
+        # The search's first state takes a while, but is worth a late answer if there is no valid one yet.
+        least = least_seconds(graph) * (incumbent.log_weight > -math.inf or not self._weighted)
+        if incumbent.states is not None and least and request.budget.seconds_left < least:
             return None
         return run_search(self._wide, "search", request, self._search, incumbent)
 
@@ -106,7 +109,9 @@ class Portfolio:
             self._run(partial(decimate, rng=self._rng), _DECIMATION, patient)
         self._satisfy(self._first_turn(_FIRST_SAT))
         if self._weighted:
-            self._run(linear_programming, _LINEAR, budget)
+            # Local moves do well on pairs, but can hardly keep a count.
+            pairs = all(group.arity == 2 for group in graph.groups)
+            self._run(linear_programming, _LINEAR_ON_PAIRS if pairs else _LINEAR, budget)
             self._run(relaxed, _RELAXATION, budget)
 
     def _match(self, incumbent: Incumbent, budget: Budget) -> Iterator[None]:

@@ -18,6 +18,9 @@ from cavity.inference.simplify.reduction import simplify
 # Expansion moves end in a better state if they start from that of the second number of sweeps. The first tell whether
 # the relaxation is of any use, and must fit this share of the time.
 _TRIAL_SWEEPS, _FIRST_SWEEPS, _FIRST_SHARE = 2, 10, 0.4
+# Local search does well on bits, so there the share is less.
+_FIRST_SHARE_OF_BITS = 0.1
+_NEARLY_TIGHT, _ROOF_SWEEPS = 0.1, 150
 # Its gap as a share of the state's distance below the factors' peaks: where it is of no use, and where it is loose.
 _USELESS, _LOOSE = 0.25, 0.02
 # A loose one has this share of the time, and leaves the rest to other methods.
@@ -32,7 +35,8 @@ _SUMMING = 1e-13
 def relaxed(incumbent: Incumbent, budget: Budget) -> Iterator[None]:
     graph, seconds = incumbent.graph, budget.seconds_left
     small, pairs = Prover.cost(graph).seconds < _SMALL, all(group.arity == 2 for group in graph.groups)
-    if (small and not pairs) or not applies(graph) or (first := predict(graph, 1).seconds) > _FIRST_SHARE * seconds:
+    trial = _FIRST_SHARE_OF_BITS if graph.binary else _FIRST_SHARE
+    if (small and not pairs) or not applies(graph) or (first := predict(graph, 1).seconds) > trial * seconds:
         return
     relaxation, sweep = Relaxation(incumbent, budget), first - predict(graph, 0).seconds
 
@@ -40,14 +44,15 @@ def relaxed(incumbent: Incumbent, budget: Budget) -> Iterator[None]:
         if (sweeps := int(min(most, share * seconds / sweep))) > 0:
             yield from relaxation.tighten(tol=tol, max_sweeps=sweeps)
 
-    yield from tighten(_TRIAL_SWEEPS, _FIRST_SHARE)
+    yield from tighten(_TRIAL_SWEEPS, trial)
     if _gap(relaxation) > _USELESS:
         yield from tighten(_FIRST_SWEEPS, _LOOSE_SHARE / 2)
     if _gap(relaxation) > _USELESS:
         return
-    if graph.binary and not small:
+    # Roof duality fixes enough only if the relaxation is nearly tight. It gives nothing until it has finished.
+    if graph.binary and not small and _gap(relaxation) < _NEARLY_TIGHT and budget.seconds_left > _ROOF_SWEEPS * sweep:
         yield from _solve_what_is_not_persistent(incumbent, budget.within(budget.seconds_left / 2))
-    yield from tighten(_FIRST_SWEEPS - _TRIAL_SWEEPS, _FIRST_SHARE / 3)
+    yield from tighten(_FIRST_SWEEPS - _TRIAL_SWEEPS, trial / 3)
     if not graph.binary:
         yield from expansion_moves(incumbent, budget) or ()
     if _gap(relaxation) > _LOOSE:

@@ -1,0 +1,176 @@
+"""A shot is matched with differently perturbed weights until the matchings agree (Shutty et al., arXiv:2401.12434)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cavity._core.arrays import Bools, Floats, Ints, Singles
+from cavity._core.jit import as_index, inline, kernel
+from cavity.codes.decoders.matching.balls import FULL, LABELS, Balls, new_balls
+from cavity.codes.decoders.matching.correlated import (
+    NOT_BITS,
+    SOLVABLE,
+    Chain,
+    Shot,
+    match_in_turns,
+    new_chain,
+    new_shot,
+    read_syndrome,
+)
+from cavity.codes.decoders.matching.graph import Graph
+from cavity.codes.decoders.matching.rivals import Paths, find_rival, new_paths
+from cavity.codes.decoders.matching.synthesis import BEST, NEW, RIVAL, Solutions, absorb, cover, new_solutions
+from cavity.codes.decoders.matching.weights import FLIPPED, STRANDED, Weights, new_weights, weigh
+from cavity.structure.gf2.rows import Bits, Places
+
+# Why `decode_shots` returned. After the last two, its workspace is of no more use.
+PAUSED, INVALID, NEEDS_ROOM = range(3)
+# The entries of `Workspace.cursor`: the next shot, the faults listed, whether a shared row is weighed, and work done.
+NEXT, LISTED, WEIGHED, _WORK, STRANDED_SHOTS = range(5)
+# In labels of a ball: some tens of milliseconds.
+_WORK_IN_A_CALL = 1 << 18
+_REBATES = 3
+
+
+class Ensemble(NamedTuple):
+    """Row 0 of `noise` is constant, for the first member, and the others take the other rows in turn."""
+
+    members: int
+    noise: Singles
+    tune: Floats
+
+
+class Shots(NamedTuple):
+    """One of `singles` and `doubles` has the LLRs. `syndromes` may be empty. `stranded` shots get no answer.
+
+    Errors go into `bits` if it has rows, and else `sizes` counts those listed in the workspace. If `claims` has each
+    shot's key, the search is thorough and gives only the `confidence` in them.
+    """
+
+    singles: Singles
+    doubles: Floats
+    syndromes: Bits
+    bits: Bits
+    observables: Bits
+    valid: Bools
+    stranded: Bools
+    sizes: Ints
+    claims: Ints
+    confidence: Floats
+    debug: Floats
+
+
+class Workspace(NamedTuple):
+    weights: Weights
+    shot: Shot
+    balls: Balls
+    chain: Chain
+    found: Solutions
+    paths: Paths
+    votes: Ints
+    listed: Places
+    cursor: Ints
+
+
+def new_workspace(graph: Graph, ensemble: Ensemble, room: int) -> Workspace:
+    parts = new_weights(graph), new_shot(graph), new_balls(graph, room), new_chain(graph), new_solutions(graph)
+    listed = np.zeros(2 * len(graph.keys) + (1 << 14), np.uint32)
+    return Workspace(*parts, new_paths(graph), np.zeros(ensemble.members, np.int64), listed, np.zeros(5, np.int64))
+
+
+@kernel
+def decode_shots(graph: Graph, ensemble: Ensemble, shots: Shots, space: Workspace, start: int, stop: int) -> int:
+    """Decode from `start` on, until `stop` or a pause."""
+    cursor, weights, found, n = space.cursor, space.weights, space.found, len(graph.keys)
+    shared, thorough = len(shots.singles) + len(shots.doubles) == 1, len(shots.claims) > 0
+    cursor[NEXT], cursor[LISTED], cursor[_WORK], cursor[STRANDED_SHOTS] = start, 0, 0, 0
+    for row in range(start, stop):
+        if cursor[_WORK] > _WORK_IN_A_CALL or cursor[LISTED] + n > len(space.listed):
+            break
+        if not (shared and cursor[WEIGHED]):
+            if not weigh(graph, weights, shots.singles, shots.doubles, 0 if shared else row):
+                return INVALID
+            cursor[WEIGHED], cursor[_WORK] = shared, cursor[_WORK] + n // 4
+        state = read_syndrome(graph, weights, shots.syndromes, row, space.shot)
+        if state == NOT_BITS:
+            return INVALID
+        stranded = weights.counts[STRANDED] != 0
+        valid = state == SOLVABLE and not stranded
+        shots.valid[row], shots.stranded[row] = valid, stranded
+        cursor[STRANDED_SHOTS] += stranded
+        cursor[_WORK] += 1 + len(graph.sides) // 256 + weights.counts[FLIPPED] // 16
+        found.sizes[BEST] = found.sizes[RIVAL] = -1
+        odds = _search(graph, ensemble, space, thorough) if valid else np.inf
+        if space.balls.counts[FULL]:
+            return NEEDS_ROOM
+        if len(shots.debug) and valid:
+            shots.debug[row, 0] = found.weights[RIVAL] - found.weights[BEST] if found.sizes[RIVAL] >= 0 else 99.0
+            shots.debug[row, 1] = odds
+            shots.debug[row, 2] = found.keys[BEST]
+            for m in range(ensemble.members):
+                shots.debug[row, 3 + m] = space.votes[m]
+        winner = BEST if odds >= 0 else RIVAL
+        if not thorough:
+            _write(graph, shots, space, row, winner)
+        elif valid:
+            key = found.keys[winner]
+            for k in range(weights.counts[FLIPPED]):
+                key ^= graph.keys[weights.flipped[k]]
+            shots.confidence[row] = abs(odds) if key == shots.claims[row] else -abs(odds)
+        cursor[NEXT] = row + 1
+    return PAUSED
+
+
+@inline
+def _search(graph: Graph, ensemble: Ensemble, space: Workspace, thorough: bool) -> float:
+    """Find the best solution and its rival, and return about ln of the odds of their observables."""
+    found, balls, weights, tune = space.found, space.balls, space.weights, ensemble.tune
+    quiet = space.shot.defect_counts[0] + space.shot.defect_counts[1] == 0
+    members = 1 if quiet or not (thorough or len(graph.rules)) else ensemble.members
+    turns, cast, odds = (as_index(tune[0]) + graph.tangled if len(graph.rules) else 1), 0, np.inf
+    for member in range(members + _REBATES * thorough):
+        if member < members:
+            noise = ensemble.noise[1 + member % (len(ensemble.noise) - 1) if member else 0]
+            first = member & 1 if len(graph.rules) else 0
+            sides = range(first, first + turns)
+            match_in_turns(graph, weights, space.shot, balls, space.chain, noise, 397 * member, sides)
+            if balls.counts[FULL]:
+                break
+            space.cursor[_WORK] += turns * balls.counts[LABELS]
+        else:
+            find_rival(graph, weights, found, space.paths, space.chain, (member - members) / (2 * _REBATES - 2))
+            space.cursor[_WORK] += len(graph.sides) * len(graph.seam)
+        cover(graph, weights, space.chain, found)
+        if member < members:
+            space.votes[cast], cast = found.keys[NEW], cast + 1
+        absorb(graph, weights, found)
+        odds = np.inf
+        if found.sizes[RIVAL] >= 0:
+            ayes = noes = 1
+            for k in range(cast):
+                ayes, noes = ayes + (space.votes[k] == found.keys[BEST]), noes + (space.votes[k] == found.keys[RIVAL])
+            odds = found.weights[RIVAL] - found.weights[BEST] + tune[1] * math.log(ayes / noes)
+        if not thorough and cast >= tune[2] and (odds == np.inf or odds * cast > tune[3]):
+            break
+    return odds
+
+
+@inline
+def _write(graph: Graph, shots: Shots, space: Workspace, row: int, winner: int) -> None:
+    """The error is the winner's faults plus the flipped bits, modulo 2."""
+    found, flipped, start = space.found, space.weights.flipped, space.cursor[LISTED]
+    end, size, flips = start, max(found.sizes[winner], 0), space.weights.counts[FLIPPED]
+    for k in range(size + flips):
+        found.marks[found.faults[winner, k] if k < size else flipped[k - size]] ^= 1
+    for k in range(size + flips):
+        fault = as_index(found.faults[winner, k] if k < size else flipped[k - size])
+        if found.marks[fault]:
+            found.marks[fault] = 0
+            for at in range(graph.observables.starts[fault], graph.observables.starts[fault + 1]):
+                shots.observables[row, graph.observables.columns[at]] ^= 1
+            if len(shots.bits):
+                shots.bits[row, fault] = 1
+            else:
+                space.listed[end], end = fault, end + 1
+    shots.sizes[row], space.cursor[LISTED] = end - start, end

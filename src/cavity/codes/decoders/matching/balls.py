@@ -2,6 +2,9 @@
 
 Each defect has a ball, with a *label* on every node nearer than its `frontier`. Balls may overlap, and never shrink.
 Two that touch give a *pair*. So defects with no pair yet are at least the sum of their frontiers apart.
+
+The defects of one blossom grow in step, so each leaves a node to another that gets there first. Otherwise all would
+flood every cluster of light edges. That lasts until the blossom is expanded, and its balls are reopened.
 """
 
 from typing import NamedTuple
@@ -101,24 +104,35 @@ def widen(graph: Graph, lengths: Lengths, balls: Balls, u: int, reach: int) -> N
 
 
 @inline
+def reopen(balls: Balls, u: int) -> None:
+    """Have a defect follow all its edges again before it grows."""
+    label, balls.regions[u].frontier = u, max(balls.regions[u].radius, 0)
+    while label:
+        balls.labels[label].onward, label = balls.labels[label].distance, as_index(balls.labels[label].next_own)
+
+
+@inline
 def _scan(graph: Graph, lengths: Lengths, balls: Balls, label: int, reach: int) -> bool:
     """Follow the edges from a label, and say whether that shortened the way to another."""
     labels, boundary, mask = balls.labels, len(graph.sides) - 1, np.uint32(len(lengths.noise) - 1)
     u, node, start = labels[label].defect, as_index(labels[label].node), labels[label].distance
-    onward, corrected = FAR, False
+    region, onward, corrected = balls.regions[u], FAR, False
     for k in range(graph.arc_starts[node], graph.arc_starts[node + 1]):
         edge, there = graph.arcs[k].edge, graph.arcs[k].node
         length = lengths.weights[edge] * lengths.noise[np.uint32(edge + lengths.shift) & mask]
         if length == np.inf:
             continue
         distance, other, own = start + 2 * as_index(length), balls.labels_at[there], np.uint32(0)
+        beaten = there == boundary
         while other:
-            if labels[other].defect == u:
-                own = other
+            fellow = balls.regions[labels[other].defect]
+            if reach >= 0 and fellow.top == region.top:
+                own = other if labels[other].defect == u else own
+                beaten |= labels[other].distance - fellow.radius <= distance - region.radius
             else:
                 _offer(balls, label, edge, other, distance + labels[other].distance)
             other = labels[other].next_here
-        if there == boundary or (own and labels[own].distance <= distance):
+        if beaten:
             continue
         if distance > reach:
             onward = min(onward, distance)
@@ -130,7 +144,7 @@ def _scan(graph: Graph, lengths: Lengths, balls: Balls, label: int, reach: int) 
             continue
         else:
             own = np.uint32(balls.counts[LABELS])
-            new, region = labels[own], balls.regions[u]
+            new = labels[own]
             new.node, new.defect, new.next_here, new.next_own = there, u, balls.labels_at[there], 0
             labels[region.last_label].next_own = own
             balls.labels_at[there] = region.last_label = own

@@ -5,14 +5,14 @@ within the frontiers, so no pair that is still unknown can be violated, and the 
 
 A region's defects run from `first` through `after` to `last`, and `top` is a defect's outermost region. The children of
 a `parent` form an odd cycle by `sibling`, along the halves `link`. Only outermost regions have a true `mate`, the half
-that they are matched by. In the tree, `sign` is 1 for those that grow, and -1 for those that shrink, which hang by `stem`.
+that they are matched by. In the tree, `sign` is 1 for those that grow, and -1 for the others, which hang by `stem`.
 """
 
 import numpy as np
 
 from cavity._core.arrays import Records
 from cavity._core.jit import as_index, inline
-from cavity.codes.decoders.matching.balls import BOUNDARY, FAR, FIRST, FULL, Balls, Lengths, open_balls, widen
+from cavity.codes.decoders.matching.balls import BOUNDARY, FAR, FIRST, FULL, Balls, Lengths, open_balls, reopen, widen
 from cavity.codes.decoders.matching.graph import Graph
 from cavity.structure.gf2.rows import Places
 
@@ -55,10 +55,9 @@ def _start(regions: Records, halves: Records, end: int) -> None:
                 radius, nearest = share, h
             h = halves[h].next
         own.radius = min(radius, own.frontier >> (radius == FAR))
-        v = halves[nearest].to
-        if nearest and BOUNDARY < v < u and not regions[v].mate:
-            if own.radius + regions[v].radius == halves[nearest].length:
-                own.mate, regions[v].mate = nearest, nearest ^ 1
+        v, length = halves[nearest].to, halves[nearest].length
+        if nearest and BOUNDARY < v < u and not regions[v].mate and own.radius + regions[v].radius == length:
+            own.mate, regions[v].mate = nearest, nearest ^ 1
 
 
 @inline
@@ -67,14 +66,16 @@ def _augment_from(graph: Graph, lengths: Lengths, balls: Balls, root: int, end: 
     size, tree[0], regions[root].sign = 1, root, 1
     while not balls.counts[FULL]:
         step, event, at = _next_event(balls, size, end)
-        if step or event == _WIDEN:
-            _move(graph, lengths, balls, size, end, step, event == _WIDEN)
-        if event == _EXPAND:
+        if step:
+            _move(balls, size, end, step)
+        if event == _WIDEN:
+            _widen_tree(graph, lengths, balls, size)
+        elif event == _EXPAND:
             blossom, size = as_index(tree[at]), size - 1
             tree[at] = tree[size]
             size = _expand(balls, blossom, size)
             regions[blossom].sibling, regions[0].sibling = regions[0].sibling, blossom
-        elif event == _TOUCH:
+        else:
             other = _across(balls, at)
             if regions[other].sign:
                 blossom = as_index(regions[0].sibling)
@@ -132,7 +133,7 @@ def _next_event(balls: Balls, size: int, end: int) -> tuple[int, int, int]:
 
 
 @inline
-def _move(graph: Graph, lengths: Lengths, balls: Balls, size: int, end: int, step: int, widening: bool) -> None:
+def _move(balls: Balls, size: int, end: int, step: int) -> None:
     regions = balls.regions
     for k in range(size):
         r = balls.tree[k]
@@ -141,8 +142,21 @@ def _move(graph: Graph, lengths: Lengths, balls: Balls, size: int, end: int, ste
             regions[r].radius += sign * step
         while sign:
             regions[u].radius += sign * step
+            if u == regions[r].last:
+                break
+            u = regions[u].after
+
+
+@inline
+def _widen_tree(graph: Graph, lengths: Lengths, balls: Balls, size: int) -> None:
+    """Look an eighth further than each growing defect has come, so that this is seldom needed."""
+    regions = balls.regions
+    for k in range(size):
+        r = balls.tree[k]
+        u = regions[r].first
+        while regions[r].sign > 0:
             reach = regions[u].radius + (regions[u].radius >> 3)
-            if widening and sign > 0 and regions[u].frontier <= reach:
+            if regions[u].frontier <= reach:
                 widen(graph, lengths, balls, as_index(u), reach)
             if u == regions[r].last:
                 break
@@ -240,10 +254,16 @@ def _pair_off(regions: Records, after: int, before: int) -> None:
 
 @inline
 def _expand(balls: Balls, blossom: int, size: int) -> int:
-    """Put the even way round a shrunken blossom, from its stem to its mate, into the tree, and return the tree's size."""
+    """Put the even way round a blossom, from its stem to its mate, into the tree, and return the tree's size."""
     regions, old = balls.regions, balls.regions[blossom]
     upper, lower = _child_at(balls, blossom, old.stem), _child_at(balls, blossom, old.mate)
     _release(regions, upper)
+    u = as_index(old.first)
+    while True:
+        reopen(balls, u)
+        if u == old.last:
+            break
+        u = as_index(regions[u].after)
     child, downward = upper, True
     while child != lower:
         child, downward = as_index(regions[child].sibling), not downward

@@ -1,4 +1,4 @@
-"""Correlated matching: each side is matched in turn, with the edges made cheap that the other side's solution implies."""
+"""Correlated matching: the sides are matched in turn, each with the edges made cheap that the other's imply."""
 
 from typing import NamedTuple
 

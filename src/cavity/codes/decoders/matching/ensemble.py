@@ -1,6 +1,5 @@
 """A shot is matched with differently perturbed weights until the matchings agree (Shutty et al., arXiv:2401.12434)."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +19,22 @@ from cavity.codes.decoders.matching.correlated import (
 )
 from cavity.codes.decoders.matching.graph import Graph
 from cavity.codes.decoders.matching.rivals import Paths, find_rival, new_paths
-from cavity.codes.decoders.matching.synthesis import BEST, NEW, RIVAL, Solutions, absorb, cover, new_solutions
+from cavity.codes.decoders.matching.synthesis import BEST, RIVAL, Solutions, absorb, cover, new_solutions
 from cavity.codes.decoders.matching.weights import FLIPPED, STRANDED, Weights, new_weights, weigh
 from cavity.structure.gf2.rows import Bits, Places
 
 # Why `decode_shots` returned. After the last two, its workspace is of no more use.
 PAUSED, INVALID, NEEDS_ROOM = range(3)
-# The entries of `Workspace.cursor`: the next shot, the faults listed, whether a shared row is weighed, and work done.
-NEXT, LISTED, WEIGHED, _WORK, STRANDED_SHOTS = range(5)
+# The entries of `Workspace.cursor`: the next shot, the faults listed, whether a shared row is weighed, the shots that
+# are stranded, and the work done.
+NEXT, LISTED, WEIGHED, STRANDED_SHOTS, _WORK = range(5)
 # In labels of a ball: some tens of milliseconds.
 _WORK_IN_A_CALL = 1 << 18
+# A member matches one side, then the other, then the first again. A fourth turn gains nothing.
+_TURNS = 3
+# A shot ends once this many members agree. If some do not, it ends when the members times the gap reach `_PATIENCE`.
+_FEWEST_MEMBERS, _PATIENCE = 4, 50.0
+# A thorough search also seeks a rival with this many rebates, from 0 to 1/2.
 _REBATES = 3
 
 
@@ -38,7 +43,6 @@ class Ensemble(NamedTuple):
 
     members: int
     noise: Singles
-    tune: Floats
 
 
 class Shots(NamedTuple):
@@ -58,7 +62,6 @@ class Shots(NamedTuple):
     sizes: Ints
     claims: Ints
     confidence: Floats
-    debug: Floats
 
 
 class Workspace(NamedTuple):
@@ -68,15 +71,14 @@ class Workspace(NamedTuple):
     chain: Chain
     found: Solutions
     paths: Paths
-    votes: Ints
     listed: Places
     cursor: Ints
 
 
-def new_workspace(graph: Graph, ensemble: Ensemble, room: int) -> Workspace:
+def new_workspace(graph: Graph, room: int) -> Workspace:
     parts = new_weights(graph), new_shot(graph), new_balls(graph, room), new_chain(graph), new_solutions(graph)
     listed = np.zeros(2 * len(graph.keys) + (1 << 14), np.uint32)
-    return Workspace(*parts, new_paths(graph), np.zeros(ensemble.members, np.int64), listed, np.zeros(5, np.int64))
+    return Workspace(*parts, new_paths(graph), listed, np.zeros(5, np.int64))
 
 
 @kernel
@@ -101,39 +103,32 @@ def decode_shots(graph: Graph, ensemble: Ensemble, shots: Shots, space: Workspac
         cursor[STRANDED_SHOTS] += stranded
         cursor[_WORK] += 1 + len(graph.sides) // 256 + weights.counts[FLIPPED] // 16
         found.sizes[BEST] = found.sizes[RIVAL] = -1
-        odds = _search(graph, ensemble, space, thorough) if valid else np.inf
+        gap = _search(graph, ensemble, space, thorough) if valid else np.inf
         if space.balls.counts[FULL]:
             return NEEDS_ROOM
-        if len(shots.debug) and valid:
-            shots.debug[row, 0] = found.weights[RIVAL] - found.weights[BEST] if found.sizes[RIVAL] >= 0 else 99.0
-            shots.debug[row, 1] = odds
-            shots.debug[row, 2] = found.keys[BEST]
-            for m in range(ensemble.members):
-                shots.debug[row, 3 + m] = space.votes[m]
-        winner = BEST if odds >= 0 else RIVAL
         if not thorough:
-            _write(graph, shots, space, row, winner)
+            _write(graph, shots, space, row)
         elif valid:
-            key = found.keys[winner]
+            key = found.keys[BEST]
             for k in range(weights.counts[FLIPPED]):
                 key ^= graph.keys[weights.flipped[k]]
-            shots.confidence[row] = abs(odds) if key == shots.claims[row] else -abs(odds)
+            shots.confidence[row] = gap if key == shots.claims[row] else -gap
         cursor[NEXT] = row + 1
     return PAUSED
 
 
 @inline
 def _search(graph: Graph, ensemble: Ensemble, space: Workspace, thorough: bool) -> float:
-    """Find the best solution and its rival, and return about ln of the odds of their observables."""
-    found, balls, weights, tune = space.found, space.balls, space.weights, ensemble.tune
+    """Find the best solution and its rival, and return the gap between their weights."""
+    found, balls, weights, correlated = space.found, space.balls, space.weights, len(graph.rules) > 0
     quiet = space.shot.defect_counts[0] + space.shot.defect_counts[1] == 0
-    members = 1 if quiet or not (thorough or len(graph.rules)) else ensemble.members
-    turns, cast, odds = (as_index(tune[0]) + graph.tangled if len(graph.rules) else 1), 0, np.inf
+    members = ensemble.members if (thorough or correlated) and not quiet else 1
+    turns, gap = _TURNS + graph.tangled if correlated else 1, np.inf
     for member in range(members + _REBATES * thorough):
         if member < members:
             noise = ensemble.noise[1 + member % (len(ensemble.noise) - 1) if member else 0]
-            first = member & 1 if len(graph.rules) else 0
-            sides = range(first, first + turns)
+            sides = range(member & correlated, (member & correlated) + turns)
+            # An odd stride gives every member its own shift of the noise.
             match_in_turns(graph, weights, space.shot, balls, space.chain, noise, 397 * member, sides)
             if balls.counts[FULL]:
                 break
@@ -142,29 +137,22 @@ def _search(graph: Graph, ensemble: Ensemble, space: Workspace, thorough: bool) 
             find_rival(graph, weights, found, space.paths, space.chain, (member - members) / (2 * _REBATES - 2))
             space.cursor[_WORK] += len(graph.sides) * len(graph.seam)
         cover(graph, weights, space.chain, found)
-        if member < members:
-            space.votes[cast], cast = found.keys[NEW], cast + 1
         absorb(graph, weights, found)
-        odds = np.inf
-        if found.sizes[RIVAL] >= 0:
-            ayes = noes = 1
-            for k in range(cast):
-                ayes, noes = ayes + (space.votes[k] == found.keys[BEST]), noes + (space.votes[k] == found.keys[RIVAL])
-            odds = found.weights[RIVAL] - found.weights[BEST] + tune[1] * math.log(ayes / noes)
-        if not thorough and cast >= tune[2] and (odds == np.inf or odds * cast > tune[3]):
+        gap = found.weights[RIVAL] - found.weights[BEST] if found.sizes[RIVAL] >= 0 else np.inf
+        if not thorough and member + 1 >= _FEWEST_MEMBERS and gap * (member + 1) >= _PATIENCE:
             break
-    return odds
+    return gap
 
 
 @inline
-def _write(graph: Graph, shots: Shots, space: Workspace, row: int, winner: int) -> None:
-    """The error is the winner's faults plus the flipped bits, modulo 2."""
+def _write(graph: Graph, shots: Shots, space: Workspace, row: int) -> None:
+    """The error is the best solution's faults plus the flipped bits, modulo 2."""
     found, flipped, start = space.found, space.weights.flipped, space.cursor[LISTED]
-    end, size, flips = start, max(found.sizes[winner], 0), space.weights.counts[FLIPPED]
+    end, size, flips = start, max(found.sizes[BEST], 0), space.weights.counts[FLIPPED]
     for k in range(size + flips):
-        found.marks[found.faults[winner, k] if k < size else flipped[k - size]] ^= 1
+        found.marks[found.faults[BEST, k] if k < size else flipped[k - size]] ^= 1
     for k in range(size + flips):
-        fault = as_index(found.faults[winner, k] if k < size else flipped[k - size])
+        fault = as_index(found.faults[BEST, k] if k < size else flipped[k - size])
         if found.marks[fault]:
             found.marks[fault] = 0
             for at in range(graph.observables.starts[fault], graph.observables.starts[fault + 1]):

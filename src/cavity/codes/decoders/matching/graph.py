@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from cavity._core.arrays import Floats, Ints, Records, frozen
 from cavity._core.budget import ranges
@@ -18,6 +19,7 @@ _TANGLED_SHARE = 0.05
 # A decomposition has as few parts as it can, and then the likeliest.
 _COST_OF_A_PART = 1e4
 _FAULTS_IN_A_CALL = 1 << 16
+_NEVER = 1e-300
 
 _EDGE = np.dtype([("key", np.int64), ("a", np.uint32), ("b", np.uint32)], align=True)
 _ARC = np.dtype([("node", np.uint32), ("edge", np.uint32)], align=True)
@@ -50,19 +52,11 @@ _known = WeakKeyDictionary[Code, Graph | int]()
 
 
 def is_graphlike(code: Code) -> bool:
-    """Whether matching suits a code: every fault is an edge, or a sum of edges that nearly always lie in separate graphs."""
-    from scipy.sparse import coo_array, csgraph
-
+    """Whether matching suits a code: each fault is an edge, or a sum of edges, nearly always of separate graphs."""
     graph = graph_or_obstacle(code)
-    if not isinstance(graph, Graph) or not graph.tangled:
-        return isinstance(graph, Graph)
-    a, b = graph.edges["a"], graph.edges["b"]
-    inner, shape = b < code.checks, (code.checks + 1,) * 2
-    _, component = csgraph.connected_components(coo_array((inner[inner], (a[inner], b[inner])), shape), directed=False)
-    own = component[a].repeat(np.diff(graph.rule_starts))
-    tangled = np.unique(graph.rules["fault"][own == component[a[graph.rules["partner"]]]])
-    priors = _typical_priors(code)
-    return bool(priors[tangled].sum() <= _TANGLED_SHARE * priors.sum())
+    if not isinstance(graph, Graph):
+        return False
+    return not len(graph.rules) or (not _is_stranded(code, graph) and _tangled_share(code, graph) <= _TANGLED_SHARE)
 
 
 def graph_or_obstacle(code: Code) -> Graph | int:
@@ -79,8 +73,26 @@ def observable_keys(count: int) -> Ints:
     return np.random.PCG64(0).random_raw(count).view(np.int64)
 
 
+def _is_stranded(code: Code, graph: Graph) -> bool:
+    """Whether the priors allow a fault but rule out one of its parts, as when Y is the only error."""
+    counts, uncertain = np.diff(graph.parts.starts), _typical_priors(code) > _NEVER
+    alone = graph.parts.columns[(uncertain & (counts == 1)).repeat(counts)]
+    return not np.isin(graph.parts.columns[uncertain.repeat(counts)], alone).all()
+
+
+def _tangled_share(code: Code, graph: Graph) -> float:
+    if not graph.tangled:
+        return 0.0
+    a, b, priors = graph.edges["a"], graph.edges["b"], _typical_priors(code)
+    inner = b < code.checks
+    links = sparse.coo_array((inner[inner], (a[inner], b[inner])), shape=(code.checks + 1,) * 2)
+    component = sparse.csgraph.connected_components(links, directed=False)[1][a]
+    together = component.repeat(np.diff(graph.rule_starts)) == component[graph.rules["partner"]]
+    return float(priors[np.unique(graph.rules["fault"][together])].sum() / priors.sum())
+
+
 def _typical_priors(code: Code) -> Floats:
-    return np.ones(code.n) if code.priors is None else np.maximum(np.minimum(code.priors, 1 - code.priors), 1e-300)
+    return np.ones(code.n) if code.priors is None else np.maximum(np.minimum(code.priors, 1 - code.priors), _NEVER)
 
 
 def _built(code: Code) -> Graph | int:
@@ -94,6 +106,8 @@ def _built(code: Code) -> Graph | int:
 
     plain, padded = np.flatnonzero(sizes <= 2), np.append(detectors.columns, [boundary, boundary])
     a, b = (np.where(sizes[plain] > k, padded[starts[plain] + k], boundary) for k in range(2))
+    if len(uncovered := np.flatnonzero(~np.isin(detectors.columns, np.append(a, b)))):
+        return int(starts.searchsorted(uncovered[0], side="right")) - 1
     order = np.lexsort([keys[plain], a * (boundary + 1) + b])
     plain, edges = plain[order], _records(_EDGE, key=keys[plain[order]], a=a[order], b=b[order])
     new = np.append(True, edges[1:] != edges[:-1])[: len(edges)]

@@ -35,11 +35,13 @@ from cavity.structure.gf2.rows import Places
 
 MOST_MEMBERS = 1024
 # The standard deviations of ln of the factors on the weights, which members take in turn.
-_SPREADS = (0.15, 0.25, 0.35)
+_SPREADS = (0.1, 0.15, 0.2)
 # A thread takes shots with about this many detectors at a time.
 _DETECTORS_IN_A_TASK = 1 << 18
 # Errors of up to this many bytes are quicker to give as a dense array.
 _DENSE_BYTES = 1 << 19
+# Few shots need more room in the balls than this. One that does starts again with more.
+_FIRST_ROOM = 4
 _NO_SINGLES, _NO_DOUBLES, _NO_BITS = (np.empty((0, 0), kind) for kind in (np.float32, np.float64, np.uint8))
 _NO_CLAIMS, _NO_CONFIDENCE = np.empty(0, np.int64), np.empty(0)
 
@@ -75,16 +77,16 @@ class Matching(Method):
         graph = graph_or_obstacle(code)
         if not isinstance(graph, Graph):
             raise ValueError(
-                f"Matching cannot decode this code: bit {graph} is in more than two checks, and is no sum of bits in one "
-                f"or two that have its observables and its checks (at most {MOST_DETECTORS}); leave method= out"
+                f"Matching cannot decode this code: bit {graph} is in more than two checks, and no bits in one or two "
+                f"add up to its observables and its checks (at most {MOST_DETECTORS}); leave method= out"
             )
-        return MatchingEngine(code, graph, Ensemble(int(self.ensemble), _noise(), np.array([3, 0.5, 4, 60.0])))
+        return MatchingEngine(code, graph, Ensemble(int(self.ensemble), _noise()))
 
 
 @cache
 def _noise() -> Singles:
     normal = np.random.RandomState(0).standard_normal((1 + len(_SPREADS), 1024))
-    return (STEPS_IN_A_NAT * np.exp(np.array([0, *_SPREADS])[:, None] * normal)).astype(np.float32)
+    return np.array(STEPS_IN_A_NAT * np.exp(np.array([0, *_SPREADS])[:, None] * normal), dtype=np.float32)
 
 
 class _Loaded(NamedTuple):
@@ -100,7 +102,6 @@ class MatchingEngine(Engine):
         self.code, self._graph, self._ensemble, self._spare = code, graph, ensemble, list[_Loaded]()
         self._observables = code.observables.shape[0]
         self._run: Callable[..., int] | None = None
-        self.debug = np.zeros((0, 0))
 
     def decode(self, batch: Batch) -> Answers:
         count, n = batch.frames, self.code.n
@@ -119,11 +120,17 @@ class MatchingEngine(Engine):
             self._rescue(batch, np.flatnonzero(shots.stranded), answers)
         return answers
 
-    def confidence(self, batch: Batch, answers: Answers) -> Floats | None:
+    def confidence(self, batch: Batch, answers: Answers) -> Floats:
+        """The weight of the best solution found with other observables, less that of the best with these.
+
+        It is zero for a shot that matching cannot explain, and infinite if no other observables are possible.
+        """
+        if not self._observables:
+            return np.where(answers.valid, np.inf, 0.0)
         flipped = self._flipped(answers.bits) if answers.observables is None else answers.observables
         claims = np.bitwise_xor.reduce(flipped * observable_keys(self._observables), axis=1)
         shots = self._shots(batch, _NO_BITS, claims, np.zeros(batch.frames))
-        _, stranded = self._work(batch, shots, "confidence")
+        self._work(batch, shots, "confidence")
         return shots.confidence
 
     def _flipped(self, bits: Any) -> Any:
@@ -143,7 +150,11 @@ class MatchingEngine(Engine):
         order[rows] = batch.frames + np.arange(len(rows))
         answers.bits = sparse.vstack([kept, errors], format="csr")[order]
         assert answers.observables is not None
-        answers.valid[rows], answers.sweeps[rows], answers.observables[rows] = own.valid, own.sweeps, self._flipped(errors)
+        answers.valid[rows], answers.sweeps[rows], answers.observables[rows] = (
+            own.valid,
+            own.sweeps,
+            self._flipped(errors),
+        )
 
     def _shots(self, batch: Batch, bits: Any, claims: Any, confidence: Floats) -> Shots:
         count, single = batch.frames, batch.llrs.dtype == np.float32
@@ -158,7 +169,6 @@ class MatchingEngine(Engine):
             np.empty(count, np.int64),
             claims,
             confidence,
-            self.debug,
         )
 
     def _work(self, batch: Batch, shots: Shots, stage: str) -> tuple[list[Places], bool]:
@@ -193,7 +203,7 @@ class MatchingEngine(Engine):
         try:
             space, room, weighed = self._spare.pop()
         except IndexError:
-            space, room, weighed = self._workspace(4), 4, None
+            space, room, weighed = self._workspace(_FIRST_ROOM), _FIRST_ROOM, None
         if row != weighed:
             space.cursor[WEIGHED] = 0
         if self._run is None:
@@ -219,4 +229,4 @@ class MatchingEngine(Engine):
 
     def _workspace(self, room: int) -> Workspace:
         Budget().reserve(balls_bytes(self._graph, room) + 100 * self.code.n, "matching on this code")
-        return new_workspace(self._graph, self._ensemble, room)
+        return new_workspace(self._graph, room)

@@ -53,8 +53,8 @@ def cover(graph: Graph, weights: Weights, chain: Chain, found: Solutions) -> Non
                         for at in range(start, as_index(parts.starts[fault + 1])):
                             gain += weights.singles[parts.columns[at]].weight
                         items[count].fault, items[count].gain = fault, gain
-                        count += gain > 0
-    # In each round, every edge names its best fault, and a fault is taken if all its edges name it. So nothing is sorted.
+                        count += 1 if gain > 0 else 0
+    # In each round, every edge names its best fault, and one that all its edges name is taken. That needs no sort.
     while count:
         left = 0
         for k in range(count):
@@ -98,7 +98,11 @@ def _total(graph: Graph, weights: Weights, found: Solutions, row: int, size: int
 def _copy(found: Solutions, source: int, row: int) -> None:
     for k in range(found.sizes[source]):
         found.faults[row, k] = found.faults[source, k]
-    found.sizes[row], found.weights[row], found.keys[row] = found.sizes[source], found.weights[source], found.keys[source]
+    found.sizes[row], found.weights[row], found.keys[row] = (
+        found.sizes[source],
+        found.weights[source],
+        found.keys[source],
+    )
 
 
 @inline
@@ -111,9 +115,9 @@ def absorb(graph: Graph, weights: Weights, found: Solutions) -> None:
         one, other = RIVAL if turn == 0 else BEST, RIVAL if turn == 2 else NEW
         if found.sizes[one] >= 0 and found.sizes[other] >= 0:
             _cross(graph, weights, found, one, other)
-    if found.sizes[NEW] >= 0 and found.keys[NEW] != found.keys[BEST]:
-        if found.sizes[RIVAL] < 0 or found.weights[NEW] < found.weights[RIVAL]:
-            _copy(found, NEW, RIVAL)
+    lighter = found.sizes[RIVAL] < 0 or found.weights[NEW] < found.weights[RIVAL]
+    if found.sizes[NEW] >= 0 and found.keys[NEW] != found.keys[BEST] and lighter:
+        _copy(found, NEW, RIVAL)
 
 
 @inline
@@ -158,7 +162,7 @@ def _cross(graph: Graph, weights: Weights, found: Solutions, one: int, other: in
 
 @inline
 def _find_cycles(graph: Graph, weights: Weights, found: Solutions, count: int, first_own: int) -> int:
-    """Join the items from 1 on by union-find, and sum each cycle at its leader. Return the cheapest with a key, or 0."""
+    """Join the items from 1 on by union-find, and sum each cycle at its leader. Return the cheapest with a key."""
     items, starts, columns, cheapest = found.items, graph.detectors.starts, graph.detectors.columns, 0
     for k in range(1, count):
         item, fault = items[k], as_index(items[k].fault)

@@ -17,8 +17,7 @@ MARGINAL, ALONE, GIVEN = range(3)
 # The entries of `Weights.counts`.
 FLIPPED, ERASED, STRANDED, WHOLE = range(4)
 # A solution misses some of the edges that happened, so a fault keeps this share of its odds without its partners.
-import os
-_BENEFIT_OF_DOUBT = float(os.environ.get("LAM", 0.5))
+_BENEFIT_OF_DOUBT = 0.3
 
 # `fault` is the likeliest that is this edge alone, and `weight` is that fault's.
 _EDGE = np.dtype(
@@ -104,7 +103,7 @@ def _weigh_edges(graph: Graph, weights: Weights) -> None:
     counts, any_erased, whole, stranded = weights.counts, False, True, False
     for e in range(len(graph.edges)):
         edge = weights.singles[e]
-        marginal = alone = np.float64(edge.weight)
+        marginal = alone = edge.weight + 0.0
         if edge.weight == np.inf:
             whole, stranded = False, stranded or edge.odds > 0
         elif edge.faults > 1 and edge.odds > 1e-250:
@@ -121,7 +120,8 @@ def _weigh_edges(graph: Graph, weights: Weights) -> None:
 @inline
 def _odds_alone(weights: Weights, e: int) -> float:
     edge = weights.singles[e]
-    return min(edge.own_odds + _BENEFIT_OF_DOUBT * (edge.odds - edge.own_odds), edge.odds)
+    odds: float = min(edge.own_odds + _BENEFIT_OF_DOUBT * (edge.odds - edge.own_odds), edge.odds)
+    return odds
 
 
 @inline
@@ -133,7 +133,8 @@ def implied_weight(graph: Graph, weights: Weights, e: int, r: int) -> float:
             common += weights.odds[graph.rules[k].fault] * (graph.rules[k].partner == partner)
         others = max(weights.singles[e].odds - common, weights.singles[e].own_odds)
         weights.implied[r] = max(-math.log(_odds_alone(weights, as_index(partner)) + common / others), 0.0)
-    return weights.implied[r]
+    weight: float = weights.implied[r]
+    return weight
 
 
 @inline

@@ -1,5 +1,6 @@
 """A shot is matched with differently perturbed weights until the matchings agree (Shutty et al., arXiv:2401.12434)."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from cavity.codes.decoders.matching.correlated import (
 from cavity.codes.decoders.matching.graph import Graph
 from cavity.codes.decoders.matching.rivals import Paths, find_rival, new_paths
 from cavity.codes.decoders.matching.synthesis import BEST, RIVAL, Solutions, absorb, cover, new_solutions
-from cavity.codes.decoders.matching.weights import FLIPPED, STRANDED, Weights, new_weights, weigh
+from cavity.codes.decoders.matching.weights import FLIPPED, STEPS_IN_A_NAT, STRANDED, Weights, new_weights, weigh
 from cavity.structure.gf2.rows import Bits, Places
 
 # Why `decode_shots` returned. After the last two, its workspace is of no more use.
@@ -34,15 +35,24 @@ _WORK_IN_A_CALL = 1 << 18
 _TURNS = 3
 # A shot ends once this many members agree. If some do not, it ends when the members times the gap reach `_PATIENCE`.
 _FEWEST_MEMBERS, _PATIENCE = 4, 50.0
-# A thorough search also seeks a rival with this many rebates, from 0 to 1/2.
-_REBATES = 3
+# A thorough search goes on to seek a rival: by cycles with this many rebates from 0 to 1/2, and then by bold members.
+_REBATES, _BOLD_MEMBERS = 3, 24
+# The standard deviations of ln of the factors on the weights: for the first member, the others, and the bold.
+_SPREADS, _LEVELS = (0.0, 0.1, 0.15, 0.2, 0.4, 0.6, 0.8), 3
 
 
 class Ensemble(NamedTuple):
-    """Row 0 of `noise` is constant, for the first member, and the others take the other rows in turn."""
+    """`noise` has a row of factors for each spread, which also turn a weight into steps."""
 
     members: int
     noise: Singles
+
+
+@cache
+def ensemble_of(members: int) -> Ensemble:
+    # The legacy generator gives the same numbers in every version of NumPy.
+    normal = np.random.RandomState(0).standard_normal((len(_SPREADS), 1024))
+    return Ensemble(members, (STEPS_IN_A_NAT * np.exp(np.array(_SPREADS)[:, None] * normal)).astype(np.float32))
 
 
 class Shots(NamedTuple):
@@ -122,11 +132,11 @@ def _search(graph: Graph, ensemble: Ensemble, space: Workspace, thorough: bool) 
     """Find the best solution and its rival, and return the gap between their weights."""
     found, balls, weights, correlated = space.found, space.balls, space.weights, len(graph.rules) > 0
     quiet = space.shot.defect_counts[0] + space.shot.defect_counts[1] == 0
-    members = ensemble.members if (thorough or correlated) and not quiet else 1
+    members = ensemble.members if correlated and not quiet else 1
     turns, gap = _TURNS + graph.tangled if correlated else 1, np.inf
-    for member in range(members + _REBATES * thorough):
-        if member < members:
-            noise = ensemble.noise[1 + member % (len(ensemble.noise) - 1) if member else 0]
+    for member in range(members + thorough * (_REBATES + _BOLD_MEMBERS * (not quiet))):
+        if not members <= member < members + _REBATES:
+            noise = ensemble.noise[1 + member % _LEVELS + _LEVELS * (member >= members) if member else 0]
             sides = range(member & correlated, (member & correlated) + turns)
             # An odd stride gives every member its own shift of the noise.
             match_in_turns(graph, weights, space.shot, balls, space.chain, noise, 397 * member, sides)

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from cavity._core.arrays import Floats, Singles, frozen, whole_number
+from cavity._core.arrays import Floats, frozen, whole_number
 from cavity._core.budget import Budget, ranges
 from cavity._core.jit import unchecked
 from cavity.codes.code import Code
@@ -26,16 +26,14 @@ from cavity.codes.decoders.matching.ensemble import (
     Shots,
     Workspace,
     decode_shots,
+    ensemble_of,
     new_workspace,
 )
 from cavity.codes.decoders.matching.graph import MOST_DETECTORS, Graph, graph_or_obstacle, observable_keys
-from cavity.codes.decoders.matching.weights import STEPS_IN_A_NAT
 from cavity.codes.decoders.methods import OSD
 from cavity.structure.gf2.rows import Places
 
 MOST_MEMBERS = 1024
-# The standard deviations of ln of the factors on the weights, which members take in turn.
-_SPREADS = (0.1, 0.15, 0.2)
 # A thread takes shots with about this many detectors at a time.
 _DETECTORS_IN_A_TASK = 1 << 18
 # Errors of up to this many bytes are quicker to give as a dense array.
@@ -80,13 +78,7 @@ class Matching(Method):
                 f"Matching cannot decode this code: bit {graph} is in more than two checks, and no bits in one or two "
                 f"add up to its observables and its checks (at most {MOST_DETECTORS}); leave method= out"
             )
-        return MatchingEngine(code, graph, Ensemble(int(self.ensemble), _noise()))
-
-
-@cache
-def _noise() -> Singles:
-    normal = np.random.RandomState(0).standard_normal((1 + len(_SPREADS), 1024))
-    return np.array(STEPS_IN_A_NAT * np.exp(np.array([0, *_SPREADS])[:, None] * normal), dtype=np.float32)
+        return MatchingEngine(code, graph, ensemble_of(int(self.ensemble)))
 
 
 class _Loaded(NamedTuple):

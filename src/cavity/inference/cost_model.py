@@ -159,6 +159,8 @@ REDUCTION, REDUCED_MEMBER, REDUCED_ENTRY = 2e-4, 1e-7, 4e-9
 DOMINANCE_ENTRY = 1e-9
 
 # The SAT solver.
+# Writing a model as clauses and loading them, for each of its edges.
+SAT_LOADING_EDGE = 6e-7
 # The seconds to write a literal of a clause, and the bytes that it takes here and in the SAT solver.
 ENCODING_LITERAL, LITERAL_BYTES = 1e-7, 60
 # The seconds for a pair that must differ, and for each neighbour that is looked at.

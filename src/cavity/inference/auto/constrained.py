@@ -31,7 +31,7 @@ _SLOW_TREE, _BEFORE_A_TREE = 1.0, 0.5
 # The shares of the time in which a SAT solver may show that there is nothing to estimate, and for a first look by BP.
 _REFUTING_SHARE, _LOOKING_SHARE = 0.05, 0.05
 # If BP's ln Z is within about this, an estimate is likely to be good, and the counter first gets only so many seconds.
-_ROUGHLY_RIGHT, _GLANCE = 0.5, {"log_z": 2.0, "posterior": 0.2}
+_ROUGHLY_RIGHT, _GLANCE = 3.0, {"log_z": 2.0, "posterior": 0.2}
 # A formula that BP gets right has little structure, and no counter then gets through an entropy of so many nats.
 _UNCOUNTABLE = 50.0
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from cavity._core.budget import Budget
 from cavity._core.errors import OutOfTime, TooLargeError
+from cavity.inference import cost_model
 from cavity.inference.auto.division import divide, thorough
 from cavity.inference.auto.relaxed import relaxed
 from cavity.inference.auto.searched import improve_search
@@ -107,7 +108,9 @@ class Portfolio:
         if graph.hard and random_like(graph):
             patient = request.budget.patient(max(decimation_seconds(graph), budget.seconds_left))
             self._run(partial(decimate, rng=self._rng), _DECIMATION, patient)
-        self._satisfy(self._first_turn(_FIRST_SAT))
+        # Loading a large formula cannot be cut short, so it waits until local search has failed.
+        if cost_model.SAT_LOADING_EDGE * int(graph.degrees.sum()) < 2 * (turn := self._first_turn(_FIRST_SAT)):
+            self._satisfy(turn)
         if self._weighted:
             # Local moves do well on pairs, but can hardly keep a count.
             pairs = all(group.arity == 2 for group in graph.groups)

@@ -15,6 +15,7 @@ from cavity.results.messages import Messages
 
 # Members that the library's own modules share, and that the reference leaves out.
 INTERNAL = {
+    "engine",
     *(
         "conditions",
         "beliefs",

@@ -1,6 +1,5 @@
 """The engine of sum-product, min-sum and Relay, which hands frames to the SIMD lanes of some threads."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
@@ -31,6 +30,7 @@ from cavity.codes.decoders.pipeline import (
     run_lanes,
     workspace_bytes,
 )
+from cavity.codes.decoders.sharing import share_frames
 from cavity.structure.gf2.elimination import Elimination, eliminate
 
 # One call of the kernel updates about this many edges of all lanes: some tens of milliseconds.
@@ -73,21 +73,10 @@ class LaneEngine(Engine):
         return self._alone if 0 < frames <= FEW and self._alone and frames <= self._alone.most else None
 
     def _propagate(self, batch: Batch, answers: Answers, budget: Budget) -> None:
-        count, counters, failed = batch.frames, np.zeros(2, np.int64), threading.Event()
-
-        def going() -> bool:
-            budget.report("decoding", max(min(int(counters[TAKEN]), count) - LANES, 0), count)
-            return not failed.is_set()
-
-        def work(_: int) -> None:
-            try:
-                self._work_through(batch, answers, counters, going)
-            except BaseException:
-                failed.set()
-                raise
-
-        edges = count * (len(self.code.rows.columns) + self.code.n + 1)
-        budget.map(work, range(min(budget.threads, -(-count // LANES), edges // _EDGES_FOR_A_THREAD + 1)))
+        count, counters = batch.frames, np.zeros(2, np.int64)
+        threads = count * (len(self.code.rows.columns) + self.code.n + 1) // _EDGES_FOR_A_THREAD + 1
+        work = partial(self._work_through, batch, answers, counters)
+        share_frames(work, lambda: int(counters[TAKEN]), count, LANES, threads, budget)
 
     def _work_through(self, batch: Batch, answers: Answers, counters: Ints, going: Callable[[], bool]) -> None:
         """Take frames from the batch until none is left. A workspace that still has some in its lanes is dropped."""

@@ -1,7 +1,7 @@
 """The engine of fixed-point min-sum, which hands frames to the byte lanes of some threads."""
 
-import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from cavity.codes.decoders.fixed_point.byte_lanes import (
     workspace_bytes,
 )
 from cavity.codes.decoders.fixed_point.quantiser import Format
+from cavity.codes.decoders.sharing import share_frames
 
 # One call of the kernel updates about this many edges of all lanes: some tens of milliseconds.
 _EDGES_IN_A_CALL = 1 << 22
@@ -60,20 +61,9 @@ class FixedPointEngine(Engine):
         return Answers(frames.bits, frames.valid, frames.sweeps, frames.beliefs if batch.keep_llrs else None)
 
     def _share_out(self, frames: ByteFrames, budget: Budget) -> None:
-        count, lanes, failed = len(frames.valid), self._width.lanes, threading.Event()
-
-        def going() -> bool:
-            budget.report("decoding", max(min(int(frames.counters[TAKEN]), count) - lanes, 0), count)
-            return not (failed.is_set() or frames.counters[SAW_INVALID])
-
-        def work(_: int) -> None:
-            try:
-                self._work_through(frames, going)
-            except BaseException:
-                failed.set()
-                raise
-
-        budget.map(work, range(min(budget.threads, -(-count // lanes), count * self._edges // _EDGES_FOR_A_THREAD + 1)))
+        count, work = len(frames.valid), partial(self._work_through, frames)
+        threads = count * self._edges // _EDGES_FOR_A_THREAD + 1
+        share_frames(work, lambda: int(frames.counters[TAKEN]), count, self._width.lanes, threads, budget)
 
     def _work_through(self, frames: ByteFrames, going: Callable[[], bool]) -> None:
         """Take frames from the batch until none is left."""
@@ -88,7 +78,7 @@ class FixedPointEngine(Engine):
             # Read-only and writable input would each compile the kernel.
             example = frames._replace(llrs=frozen(frames.llrs.view()), syndromes=frozen(frames.syndromes.view()))
             run = self._kernels[frames.llrs.dtype] = unchecked(run_byte_lanes, *fixed, example, space, self._turns)
-        while run(*fixed, frames, space, self._turns) and going():
+        while run(*fixed, frames, space, self._turns) and not frames.counters[SAW_INVALID] and going():
             pass
         self._spare.append(space)
 

@@ -1,4 +1,4 @@
-"""The checks that turn a user's argument into an array or a matrix of bits."""
+"""The checks that turn a user's argument into an array or a matrix of bits, and what such a matrix's rows hold."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from cavity._core.arrays import require
+from cavity._core.arrays import Ints, equal_rows, require
 from cavity._core.labelled import plain_array
 from cavity.structure.gf2.rows import Bits
 
@@ -62,3 +62,21 @@ def bit_matrix(value: Any, name: str) -> Any:
     if matrix.nnz > MOST_ONES:
         raise ValueError(f"{name} has {matrix.nnz} ones, but the limit is {MOST_ONES}")
     return matrix.astype(np.uint8)
+
+
+def first_equal_rows(matrix: Any) -> Ints:
+    """For each sorted row of a CSR array of ones, the first row that equals it."""
+    first = np.empty(matrix.shape[0], dtype=np.int64)
+    for (size,), members in equal_rows(np.diff(matrix.indptr)[:, None]):
+        rows = matrix.indices[matrix.indptr[members, None] + np.arange(size)]
+        # The sort is stable, so each run of equal rows starts with its earliest.
+        order = np.lexsort([members, *rows.T])
+        starts = np.concatenate([[True], np.diff(rows[order], axis=0).any(axis=1)])
+        first[members[order]] = members[order[starts]][starts.cumsum() - 1]
+    return first
+
+
+def row_ranges(matrix: Any, values: Ints) -> tuple[Ints, Ints]:
+    """The least and the greatest of the columns' `values`, in each row of a CSR array that is not empty."""
+    starts, own = matrix.indptr[:-1][np.diff(matrix.indptr) > 0], values[matrix.indices]
+    return np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)

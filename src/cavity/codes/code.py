@@ -1,12 +1,24 @@
 """A binary linear code, given by its checks."""
 
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cavity._core.arrays import LARGEST_LOG, Bools, Floats, Ints, equal_rows, frozen, log_of, real_array, require
+from cavity._core.arrays import (
+    LARGEST_LOG,
+    Bools,
+    Floats,
+    Ints,
+    equal_rows,
+    frozen,
+    log_of,
+    real_array,
+    require,
+    whole_number,
+)
 from cavity._core.labelled import integers
 from cavity.codes.bits import as_frames, bit_array, bit_matrix, llr_array, numeric
 from cavity.factors.block import Block
@@ -33,6 +45,8 @@ class Code:
         A row for each parity of the error that a decoder should predict.
     punctured : array_like, optional
         The bits that are never sent, as their positions or as a Boolean for each bit.
+    rounds : array_like, optional
+        For decoding in windows: a whole number for each check, which tells when it was measured.
 
     Examples
     --------
@@ -48,6 +62,7 @@ class Code:
         priors: ArrayLike | None = None,
         observables: Any = None,
         punctured: ArrayLike | None = None,
+        rounds: ArrayLike | None = None,
     ) -> None:
         self._matrix = bit_matrix(matrix, "matrix")
         self._priors = None if priors is None else probabilities(priors, self.n)
@@ -56,7 +71,8 @@ class Code:
         self._observables = bit_matrix(np.empty((0, self.n)) if observables is None else observables, "observables")
         if self._observables.shape[1] != self.n:
             raise ValueError(f"observables must have {self.n} columns, not shape {self._observables.shape}")
-        self._punctured = _mask([] if punctured is None else punctured, self.n)
+        self._punctured = _mask([] if punctured is None else punctured, self.n, "punctured")
+        self._rounds = None if rounds is None else _rounds(rounds, self.checks)
 
     @property
     def n(self) -> int:
@@ -102,6 +118,11 @@ class Code:
     def punctured(self) -> Bools:
         """True for each bit that is never sent."""
         return frozen(self._punctured.view())
+
+    @property
+    def rounds(self) -> Ints | None:
+        """The round of each check, or None if the checks have no order in time."""
+        return None if self._rounds is None else frozen(self._rounds.view())
 
     @property
     def information_bits(self) -> Ints:
@@ -151,6 +172,37 @@ class Code:
         """
         given = bit_array(bits, "bits")
         return parities(self.rows, as_frames(given, self.n, "bits")).reshape(*given.shape[:-1], self.checks)
+
+    def shortened(self, bits: ArrayLike) -> "Code":
+        """Fix some bits at zero, and leave them out.
+
+        Parameters
+        ----------
+        bits : int or array_like
+            Their positions, or a Boolean for each bit. One number is a count: that many of the last `information_bits`.
+
+        Returns
+        -------
+        Code
+            The other bits, in their order, with their priors, observables and puncturing. It keeps every check.
+
+        Examples
+        --------
+        >>> Code([[1, 1, 1, 1]]).shortened(2).matrix.toarray()
+        array([[1, 1]], dtype=uint8)
+        """
+        if isinstance(bits, Integral):
+            if (count := whole_number(bits, "bits")) > self.k:
+                raise ValueError(f"the code has {self.k} information bits, so it cannot be shortened by {count}")
+            bits = self.information_bits[self.k - count :]
+        kept = ~_mask(bits, self.n, "bits")
+        return Code(
+            self._matrix[:, kept],
+            priors=None if self._priors is None else self._priors[kept],
+            observables=self._observables[:, kept],
+            punctured=self._punctured[kept],
+            rounds=self._rounds,
+        )
 
     def with_punctured(self, llrs: Any) -> Any:
         """Put in an LLR of zero for each punctured bit.
@@ -220,6 +272,11 @@ class Code:
         return f"<Code: {self.n} bits, {self.checks} checks{words}>"
 
 
+def check_matrix(value: Any, name: str) -> Any:
+    """H as a fresh CSR array, from a Code or from a dense or sparse matrix."""
+    return value.matrix if isinstance(value, Code) else bit_matrix(value, name)
+
+
 def probabilities(priors: ArrayLike, n: int) -> Floats:
     """Check priors: one for all bits, one for each, or a row of them for each frame."""
     values = real_array(priors, "priors")
@@ -229,14 +286,22 @@ def probabilities(priors: ArrayLike, n: int) -> Floats:
     return values if values.ndim else np.full(n, values)
 
 
-def _mask(punctured: ArrayLike, n: int) -> Bools:
-    given, mask = integers(numeric(punctured, "punctured")), np.zeros(n, dtype=np.bool_)
+def _rounds(rounds: ArrayLike, checks: int) -> Ints:
+    given = real_array(rounds, "rounds")
+    if given.shape != (checks,):
+        raise ValueError(f"rounds must be {checks} numbers, one for each check, not shape {given.shape}")
+    require(given, (np.abs(given) < 2**53) & (given == given.round()), "rounds", "a round must be a whole number")
+    return given.astype(np.int64)
+
+
+def _mask(positions: ArrayLike, n: int, name: str) -> Bools:
+    given, mask = integers(numeric(positions, name)), np.zeros(n, dtype=np.bool_)
     if given.dtype == np.bool_ and given.shape == (n,):
         return given.copy()
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-        raise ValueError(f"punctured must list positions, or be {n} Booleans")
-    require(given, (given >= 0) & (given < n), "punctured", f"the bits are numbered from 0 to {n - 1}")
+        raise ValueError(f"{name} must list positions, or be {n} Booleans")
+    require(given, (given >= 0) & (given < n), name, f"the bits are numbered from 0 to {n - 1}")
     if len(np.unique(given)) < len(given):
-        raise ValueError("punctured names a position twice; a mask must have the type bool")
+        raise ValueError(f"{name} names a position twice; a mask must have the type bool")
     mask[given.astype(np.int64)] = True
     return mask

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from cavity._core.arrays import Floats, Ints, equal_rows
+from cavity._core.arrays import Floats, Ints
 from cavity._core.errors import CavityError, FormatError, TooLargeError
+from cavity.codes.bits import first_equal_rows
 from cavity.codes.code import Code
+from cavity.codes.formats.detector_rounds import rounds_of
 from cavity.io.text.files import FilePath, read_text
 from cavity.io.text.names import shortened
 
@@ -18,6 +20,8 @@ from cavity.io.text.names import shortened
 LARGEST_MODEL, LARGEST_CIRCUIT = 5 * 10**7, 10**7
 MOST_REPEATS, MOST_NESTED = 10**6, 100
 MOST_DETECTORS, MOST_OBSERVABLES, MOST_QUBITS = 10**7, 10**6, 10**6
+# A detector's time is looked for among this many of its coordinates.
+_COORDINATES = 6
 
 # Tags and comments are matched so that the braces in them are passed over.
 _BRACES = re.compile(r"\[[^\]\n]*|#.*|([{}])")
@@ -36,7 +40,8 @@ def from_stim(source: Any) -> Code:
     -------
     Code
         A check for each detector and a bit for each fault, with priors and observables. Faults with the same effect
-        become one bit, of probability p (1 - q) + q (1 - p), where the first of them stood.
+        become one bit, of probability p (1 - q) + q (1 - p), where the first of them stood. Its `rounds` come
+        from the detectors' time coordinate, or else from their order.
     """
     stim = _stim()
     if isinstance(source, stim.Circuit):
@@ -138,21 +143,28 @@ def _model_of_circuit(circuit: Any, name: str) -> Any:
         raise FormatError(name, None, f"stim finds no detector error model: {cause}{advice}") from None
 
 
-class _Faults(NamedTuple):
-    """Each fault has `sizes` of the `targets` in turn. A detector is its number, and observable k is -1 - k."""
+class _Unrolled(NamedTuple):
+    """Each fault has `sizes` of the `targets` in turn. A detector is its number, and observable k is -1 - k.
+
+    Each of the `declared` detectors has a row of `coordinates`, which is padded with NaN.
+    """
 
     probabilities: Floats
     sizes: Ints
     targets: Ints
+    declared: Ints
+    coordinates: Floats
 
-    def at(self, offsets: Ints) -> "_Faults":
-        """A copy for each offset, with the detectors shifted by it."""
+    def at(self, offsets: Ints, origins: Floats) -> "_Unrolled":
+        """A copy for each offset and origin, with the detectors and their coordinates shifted by those."""
         targets = self.targets + offsets[:, None] * (self.targets >= 0)
-        return _Faults(np.tile(self.probabilities, len(offsets)), np.tile(self.sizes, len(offsets)), targets.ravel())
+        faults = np.tile(self.probabilities, len(offsets)), np.tile(self.sizes, len(offsets)), targets.ravel()
+        coordinates = (self.coordinates + origins[:, None]).reshape(-1, _COORDINATES)
+        return _Unrolled(*faults, (self.declared + offsets[:, None]).ravel(), coordinates)
 
 
 def _code_of_model(model: Any) -> Code:
-    faults, _ = _unrolled(model, _Tally(LARGEST_MODEL))
+    faults, _, _ = _unrolled(model, _Tally(LARGEST_MODEL))
     detectors, observables = model.num_detectors, model.num_observables
     _check(detectors, MOST_DETECTORS, "detectors")
     _check(observables, MOST_OBSERVABLES, "observables")
@@ -162,20 +174,26 @@ def _code_of_model(model: Any) -> Code:
     effects.sum_duplicates()
     effects.data &= 1
     effects.eliminate_zeros()
-    firsts, bits = np.unique(_first_with_same_effect(effects), return_inverse=True)
-    columns = effects[firsts].T.tocsr()
+    firsts, bits = np.unique(first_equal_rows(effects), return_inverse=True)
+    effects = effects[firsts]
+    rounds = rounds_of(faults.declared, faults.coordinates, effects[:, :detectors])
+    columns = effects.T.tocsr()
     priors = _odd_number_occur(faults.probabilities, bits, firsts)
-    return Code(columns[:detectors], priors=priors, observables=columns[detectors:])
+    return Code(columns[:detectors], priors=priors, observables=columns[detectors:], rounds=rounds)
 
 
-def _unrolled(model: Any, tally: _Tally, repeats: int = 1, depth: int = 0) -> tuple[_Faults, int]:
-    """A model's faults, and its total shift of detectors. Each line is read once, and NumPy makes the copies."""
-    parts, shift = list[_Faults](), 0
+def _unrolled(model: Any, tally: _Tally, repeats: int = 1, depth: int = 0) -> tuple[_Unrolled, int, Floats]:
+    """A model, and its total shifts of detectors and of coordinates. Each line is read once, and NumPy makes copies."""
+    parts, shift, origin = list[_Unrolled](), 0, np.zeros(_COORDINATES)
+    declared, coordinates = list[int](), list[Floats]()
     probabilities, sizes, targets = list[float](), list[int](), list[int]()
 
     def close_part() -> None:
-        parts.append(_Faults(np.array(probabilities), np.array(sizes, np.int64), np.array(targets, np.int64)))
-        del probabilities[:], sizes[:], targets[:]
+        whole_numbers = (np.array(values, np.int64) for values in (sizes, targets, declared))
+        parts.append(
+            _Unrolled._make([np.array(probabilities), *whole_numbers, np.reshape(coordinates, (-1, _COORDINATES))])
+        )
+        del probabilities[:], sizes[:], targets[:], declared[:], coordinates[:]
 
     for instruction in model:
         kind = instruction.type
@@ -189,28 +207,28 @@ def _unrolled(model: Any, tally: _Tally, repeats: int = 1, depth: int = 0) -> tu
             probabilities += instruction.args_copy()
             sizes.append(len(own))
             targets += own
+        elif kind == "detector":
+            for target in instruction.targets_copy():
+                tally.add(2 * repeats)
+                declared.append(target.val + shift)
+                coordinates.append(origin + _padded(instruction.args_copy(), np.nan))
         elif kind == "shift_detectors":
+            origin += _padded(instruction.args_copy(), 0.0)
             shift += instruction.targets_copy()[0]
             _check(shift, MOST_DETECTORS, "detectors")
         elif kind == "repeat" and (count := instruction.repeat_count):
-            body, step = _unrolled(instruction.body_copy(), tally, tally.enter(instruction, repeats, depth), depth + 1)
+            runs = tally.enter(instruction, repeats, depth)
+            body, step, drift = _unrolled(instruction.body_copy(), tally, runs, depth + 1)
             _check(shift + count * step, MOST_DETECTORS, "detectors")
             close_part()
-            parts.append(body.at(shift + step * np.arange(count)))
-            shift += count * step
+            parts.append(body.at(shift + step * np.arange(count), origin + np.outer(np.arange(count), drift)))
+            shift, origin = shift + count * step, origin + count * drift
     close_part()
-    return _Faults(*map(np.concatenate, zip(*parts, strict=True))), shift
+    return _Unrolled(*map(np.concatenate, zip(*parts, strict=True))), shift, origin
 
 
-def _first_with_same_effect(effects: Any) -> Ints:
-    first = np.empty(effects.shape[0], dtype=np.int64)
-    for (size,), faults in equal_rows(np.diff(effects.indptr)[:, None]):
-        rows = effects.indices[effects.indptr[faults, None] + np.arange(size)]
-        # The sort is stable, so each run of equal rows starts with its earliest fault.
-        order = np.lexsort([faults, *rows.T])
-        starts = np.concatenate([[True], np.diff(rows[order], axis=0).any(axis=1)])
-        first[faults[order]] = faults[order[starts]][starts.cumsum() - 1]
-    return first
+def _padded(coordinates: list[float], filler: float) -> list[float]:
+    return (coordinates + [filler] * _COORDINATES)[:_COORDINATES]
 
 
 def _odd_number_occur(probabilities: Floats, groups: Ints, firsts: Ints) -> Floats:

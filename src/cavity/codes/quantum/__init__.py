@@ -1,0 +1,1 @@
+"""Quantum codes from their stabilisers."""

@@ -17,11 +17,14 @@ from cavity.codes.ensembles.density_evolution import threshold
 from cavity.codes.ensembles.random_codes import irregular, regular
 from cavity.codes.formats.code_files import read, write
 from cavity.codes.formats.stim_models import from_stim
+from cavity.codes.quantum.css import CSSCode, css
+from cavity.codes.quantum.families import Stabilisers, bivariate_bicycle, hypergraph_product, toric
 from cavity.codes.simulation.rates import ErrorRates
 from cavity.codes.simulation.run import simulate
 
 __all__ = [
     "OSD",
+    "CSSCode",
     "Code",
     "Decoded",
     "DecodedSyndromes",
@@ -30,13 +33,18 @@ __all__ = [
     "MinSum",
     "Relay",
     "SinterDecoder",
+    "Stabilisers",
     "SumProduct",
+    "bivariate_bicycle",
+    "css",
     "from_stim",
+    "hypergraph_product",
     "irregular",
     "read",
     "regular",
     "simulate",
     "sinter_decoders",
     "threshold",
+    "toric",
     "write",
 ]

@@ -13,6 +13,7 @@ from cavity.codes.code import Code, probabilities
 from cavity.codes.decoders.default import chosen_method
 from cavity.codes.decoders.engine import BYTE, Batch, Engine, Invalid, Method
 from cavity.codes.decoders.results import Decoded, DecodedSyndromes, Origin
+from cavity.codes.decoders.windows import Windows
 from cavity.structure.gf2.rows import Bits, SparseRows, parities
 
 _PRECISIONS, _BYTES, _ALL = (np.dtype(np.float64), np.dtype(np.float32)), (BYTE, np.dtype(np.bool_)), slice(None)
@@ -154,7 +155,7 @@ class Decoder:
 
 
 def _new_engine(method: Method, window: Any, code: Code) -> Engine:
-    return method.engine(code)
+    return method.engine(code) if window is None else Windows(code, method, window)
 
 
 def _rebuilt(code: Code, method: Method, threads: int | None, window: Any = None) -> Decoder:

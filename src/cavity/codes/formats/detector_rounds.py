@@ -17,7 +17,7 @@ def rounds_of(detectors: Ints, coordinates: Floats, faults: Any) -> Ints | None:
     if not faults.nnz:
         return None
     declared, firsts = np.unique(detectors, return_index=True)
-    axes = [axis for axis in coordinates[firsts].T if np.isfinite(axis).all()] if len(declared) == count else []
+    axes = [axis for axis in coordinates[firsts].T if (abs(axis) < 2**53).all()] if len(declared) == count else []
     # Fractional shifts add up with rounding errors.
     ranks = [np.unique(axis.round(6), return_inverse=True)[1] for axis in axes]
     if not ranks:
@@ -30,7 +30,8 @@ def rounds_of(detectors: Ints, coordinates: Floats, faults: Any) -> Ints | None:
     def likeness_to_time(axis: int) -> tuple[bool, bool, float]:
         rank = ranks[axis]
         first, last = row_ranges(faults, rank)
-        return rank.any() and (np.diff(rank) >= 0).all(), axis >= usual, rank.max() / max((last - first).max(), 1)
+        rises = bool(rank.any() and (np.diff(rank) >= 0).all())
+        return rises, axis >= usual, rank.max() / max((last - first).max(), 1)
 
     time: Ints = ranks[max(reversed(range(len(ranks))), key=likeness_to_time)]
     # A coordinate that no two detectors share only numbers them.

@@ -18,7 +18,13 @@ _BYTES_FOR_A_ONE = 64
 
 
 class Stabilisers(NamedTuple):
-    """The two check matrices of a CSS code, as SciPy CSR arrays: `codes.css(*stabilisers, depolarizing=0.1)`."""
+    """The two check matrices of a CSS code, for `codes.css(*stabilisers, depolarizing=0.1)`.
+
+    Parameters
+    ----------
+    hx, hz : scipy.sparse.csr_array
+        The X and the Z stabilisers, with a column for each qubit.
+    """
 
     hx: Any
     hz: Any

@@ -1,7 +1,7 @@
 """Ordered-statistics decoding, on bit-packed columns.
 
 The row operations so far are kept as a matrix T, by columns. A column h of H is then reduced by adding up a few columns
-of T, and H itself is never made dense.
+of T, and H itself is never made dense. T is too large for a long code, which is solved in clusters instead.
 """
 
 import math
@@ -13,19 +13,21 @@ import numpy as np
 
 from cavity._core.arrays import Floats, Indices, Ints, Singles, frozen
 from cavity._core.budget import Budget
-from cavity._core.errors import TooLargeError
 from cavity._core.jit import as_index, inline, kernel
 from cavity._simd.vectors import Width, bits_of, filled, load, lowest_bit, rows, store
 from cavity.codes.code import Code
+from cavity.codes.decoders.clusters import MOST_CHECKS, Mending, Suspects, mend, new_mending
 from cavity.codes.decoders.engine import Answers, Batch, Engine
+from cavity.codes.decoders.subsets import clear, toggle
 from cavity.structure.gf2.rows import Bits, SparseRows, Words
 
-MOST_CHECKS = 20_000
 # BP's beliefs are held for this many bits at a time, but for enough frames to fill its lanes.
 _BITS_AT_A_TIME, _FEWEST_FRAMES = 1 << 24, 64
 _WIDTH = Width(8)
 # Costs stop here, so that their sums are finite.
 _DEAREST = 1e290
+# One call of the kernel for clusters does about this much work: some tens of milliseconds.
+_WORK_IN_A_CALL = 1 << 23
 
 
 class _Scratch(NamedTuple):
@@ -44,10 +46,6 @@ class _Scratch(NamedTuple):
 
 class OrderedStatistics(Engine):
     def __init__(self, code: Code, order: int, bp: Engine) -> None:
-        if code.checks > MOST_CHECKS:
-            raise TooLargeError(
-                f"OSD on {code.checks} checks takes too long, and the limit is {MOST_CHECKS}; use Relay or BP alone"
-            )
         self._code, self._columns, self._order = code, SparseRows.of(code.matrix.T), min(order, code.n)
         self._bp = bp
         self._vectors = -(-code.checks // 512)
@@ -87,27 +85,64 @@ class OrderedStatistics(Engine):
 
         budget.map(work, np.flatnonzero(~found.valid | (self._order > 0)).tolist())
 
-    def scratch(self) -> _Scratch:
+    def scratch(self) -> _Scratch | Mending:
         m, n = self._code.checks, self._code.n
+        if m > MOST_CHECKS:
+            return new_mending(m, n)
         transform, unused = (rows(count * self._vectors, _WIDTH, np.uint64) for count in (m + 3, 1))
         pivots, owners, others = (np.empty(count, dtype=np.int32) for count in (m, m, n))
         return _Scratch(transform, unused, pivots, owners, others, np.empty(m))
 
-    def improve(self, llrs: Any, syndrome: Bits, beliefs: Singles, bits: Bits, valid: bool, scratch: _Scratch) -> bool:
+    def improve(
+        self, llrs: Any, syndrome: Bits, beliefs: Singles, bits: Bits, valid: bool, scratch: _Scratch | Mending
+    ) -> bool:
         """Replace BP's `bits` by a likelier solution if one is found, and say whether they are now a solution."""
         guess = (llrs < 0).view(np.uint8)
-        if valid and np.array_equal(guess, bits):
+        if valid and (isinstance(scratch, Mending) or np.array_equal(guess, bits)):
             return True
         costs = np.minimum(np.abs(llrs, dtype=np.float64), _DEAREST)
         # Most suspect first. The keys sort as the floats do, and a tie goes to the earlier bit on any machine.
         trust = np.where(guess, -beliefs, beliefs).view(np.int32).astype(np.int64)
-        suspects = np.sort(np.where(trust < 0, trust ^ 0x7FFFFFFF, trust) << 32 | np.arange(len(bits))) & 0xFFFFFFFF
+        trust = np.where(trust < 0, trust ^ 0x7FFFFFFF, trust)
+        if isinstance(scratch, Mending):
+            costs[np.isinf(llrs)] = math.inf
+            return self._improve_locally(Suspects(trust, costs, math.inf, 1, 0), guess, syndrome, bits, scratch)
+        suspects = np.sort(trust << 32 | np.arange(len(bits))) & 0xFFFFFFFF
         suspects, flips = suspects[np.isfinite(llrs)[suspects]], np.zeros_like(guess)
         cost = _solve(self._columns, self._vectors, self._order, suspects, costs, guess, syndrome, scratch, flips)
         if cost >= (costs[guess != bits].sum() if valid else math.inf):
             return valid
         np.bitwise_xor(guess, flips, out=bits)
         return True
+
+    def _improve_locally(self, suspects: Suspects, guess: Bits, syndrome: Bits, bits: Bits, space: Mending) -> bool:
+        space.unmet[:] = syndrome ^ self._code.syndrome(bits)
+        flips, check = np.flatnonzero(guess != bits), 0
+        while 0 <= check < self._code.checks:
+            check = _mend_from(self._code.rows, self._columns, suspects, self._order, flips, check, space)
+        if check >= 0:
+            np.bitwise_xor(guess, space.bits.state & 1, out=bits)
+        return check >= 0
+
+
+@kernel
+def _mend_from(
+    matrix: SparseRows, columns: SparseRows, suspects: Suspects, order: int, flips: Ints, check: int, space: Mending
+) -> int:
+    """Mend unmet checks from `check` on, starting at 0 with BP's `flips`. Return where to go on, or -1 on failure."""
+    if check == 0:
+        clear(space.bits)
+        for j in flips:
+            toggle(space.bits, j)
+    work = 0
+    while check < len(space.unmet) and work < _WORK_IN_A_CALL:
+        if space.unmet[check]:
+            solved, spent = mend(matrix, columns, suspects, check, order, space)
+            if not solved:
+                return -1
+            work += spent
+        check += 1
+    return check
 
 
 @inline

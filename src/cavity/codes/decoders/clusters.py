@@ -39,6 +39,7 @@ class Cluster(NamedTuple):
 
     `checks` lists those reached, and `places` gives each one's place there. A place with a pivot has a bit among
     `owners`, and the price of flipping it. `met` lists the bits of those checks, and `heap` those not yet taken in.
+    `touches` counts each bit's checks that are reached, and is -1 for a pivot.
     """
 
     transform: Words
@@ -48,7 +49,7 @@ class Cluster(NamedTuple):
     pivots: Indices
     owners: Indices
     prices: Floats
-    seen: Bits
+    touches: Indices
     met: Indices
     heap: Ints
     counts: Ints
@@ -65,9 +66,9 @@ class Mending(NamedTuple):
 def new_mending(checks: int, n: int) -> Mending:
     most = min(checks, MOST_CHECKS)
     transform = rows((most + _FIRST) * (most // 512 + 1), _WIDTH, np.uint64)
-    reached, pivots, owners, met = (np.zeros(size, np.int32) for size in (most, most, most, n))
+    reached, pivots, owners, met = (np.zeros(size, np.int32) for size in (most, most, most, n + 1))
     per_check = reached, np.full(checks, -1, np.int32), pivots, owners, np.zeros(most)
-    per_bit = np.zeros(n, np.uint8), met, np.zeros(n + 1, np.int64)
+    per_bit = np.zeros(n, np.int32), met, np.zeros(n + 1, np.int64)
     cluster = Cluster(transform, most + _FIRST, *per_check, *per_bit, np.zeros(5, np.int64))
     return Mending(new_subset(n), np.zeros(checks, np.uint8), cluster)
 
@@ -104,13 +105,14 @@ def mend(
 
     for k in range(counts[_MET] if solved and extra else 0):
         j = as_index(cluster.met[k])
-        if cluster.seen[j] == 1 and _reduce(columns, j, cluster) and _cost(suspects, j) < suspects.known:
+        if cluster.touches[j] == columns.starts[j + 1] - columns.starts[j] and _cost(suspects, j) < suspects.known:
+            _reduce(columns, j, cluster)
             price = _price(suspects, space.bits, j)
             if not _pivot(j, price, cluster) and price + _trial_price(cluster) < 0:
                 toggle(space.bits, j)
                 _flip(cluster, _TRIAL, space.bits)
     for k in range(counts[_MET]):
-        cluster.seen[cluster.met[k]] = 0
+        cluster.touches[cluster.met[k]] = 0
     for place in range(counts[_REACHED]):
         cluster.places[cluster.checks[place]] = -1
     return solved, counts[_WORK] + 16 * counts[_MET]
@@ -153,9 +155,8 @@ def _reach(matrix: SparseRows, suspects: Suspects, check: int, space: Mending) -
     first = last = counts[_MET]
     for e in range(matrix.starts[check], matrix.starts[check + 1]):
         j = as_index(matrix.columns[e])
-        if not cluster.seen[j]:
-            cluster.seen[j], cluster.met[last] = 1, j
-            last += 1
+        cluster.met[last], last = j, last + (cluster.touches[j] == 0)
+        cluster.touches[j] += 1
     for k in range(first, last):
         j = as_index(cluster.met[k])
         counts[_WAITING] += 1
@@ -184,17 +185,13 @@ def _pop(cluster: Cluster) -> int:
 
 
 @inline
-def _reduce(columns: SparseRows, j: int, cluster: Cluster) -> bool:
-    """The trial column becomes T h_j, unless some check of bit j is outside the cluster."""
-    lowest = 0
-    for e in range(columns.starts[j], columns.starts[j + 1]):
-        lowest |= cluster.places[columns.columns[e]]
-    for v in range(_vectors(cluster) if lowest >= 0 else 0):
+def _reduce(columns: SparseRows, j: int, cluster: Cluster) -> None:
+    """The trial column becomes T h_j."""
+    for v in range(_vectors(cluster)):
         total = filled(_WIDTH, np.uint64(0))
         for e in range(columns.starts[j], columns.starts[j + 1]):
             total ^= load(_WIDTH, cluster.transform, v * cluster.height + _FIRST + cluster.places[columns.columns[e]])
         store(cluster.transform, v * cluster.height + _TRIAL, total)
-    return lowest >= 0
 
 
 @inline
@@ -220,7 +217,7 @@ def _pivot(j: int, price: float, cluster: Cluster) -> bool:
     word, vectors = _word(cluster, 0, place), _vectors(cluster)
     transform[word + 8 * _UNUSED] ^= bit
     transform[word + 8 * _TRIAL] ^= bit
-    cluster.pivots[rank], cluster.owners[place], cluster.prices[place], cluster.seen[j] = place, j, price, 2
+    cluster.pivots[rank], cluster.owners[place], cluster.prices[place], cluster.touches[j] = place, j, price, -1
     # The columns of checks without a pivot are still those of the identity.
     for t in range(rank + 2):
         column = _FIRST + cluster.pivots[t] if t <= rank else _TARGET

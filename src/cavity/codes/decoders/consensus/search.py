@@ -39,11 +39,9 @@ from cavity.structure.gf2.rows import Bits
 
 # A shot ends once the votes for its best observables, less _DISSENT times the others, reach _VOTES. A rival that is g
 # dearer raises that by _CLOSE_VOTES × exp(-2 g / the typical cost).
-_VOTES, _DISSENT, _CLOSE_VOTES, _MOST_SWEEPS = 16, 3, 150, 120
+_VOTES, _DISSENT, _CLOSE_VOTES, _MOST_SWEEPS = 16, 3, 150, 100
 # A member that has not converged may be mended after this many sweeps. Its clusters take in so many extra bits.
 _REST, _EXTRA = 3, 4
-# Mending gets this many times the work that the sweeps take.
-_MENDING_SHARE = 1.5
 # A member that has not converged starts a new leg, with other strengths, after between one and three times this.
 _SHORTEST_LEG = 8
 # Relatives seldom overturn a larger gap in cost.
@@ -159,7 +157,8 @@ def _step(code: SplitCode, space: Search) -> bool:
     state.suspects, state.offering = review(code, costs, members, space.syndrome)
     work = members.region.edge_count[0] + 2 * members.region.bits.size[0] + 4 * len(code.order) + 1000
     state.sweeps, state.work = state.sweeps + 1, state.work + work
-    state.credit += int(work * _MENDING_SHARE)
+    # Mending may do as much work as the sweeps.
+    state.credit += work
     state.fresh = state.cold = converged = 0
     for member in range(MEMBERS):
         space.ages[member] += 1

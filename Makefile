@@ -20,9 +20,9 @@ test-torch: $(VENV)/.installed-dev $(VENV)/.installed-torch
 	$(BIN)/pytest -q tests/pytorch src/cavity/torch docs/pytorch.md
 
 # Kernels index without checks. This runs the tests that reach them all on kernels compiled with checks.
-KERNEL_TESTS = tests/factors tests/sequences tests/learning tests/structure tests/batches tests/test_plan.py $(addprefix tests/inference/,bp checks constraints cuts dual elimination lattice optimise parity planar proofs sampling simplify surveys variational) \
+KERNEL_TESTS = tests/codes tests/factors tests/sequences tests/learning tests/structure tests/batches tests/test_plan.py $(addprefix tests/inference/,bp checks constraints cuts dual elimination lattice optimise parity planar proofs sampling simplify surveys variational) \
 	$(patsubst %,tests/%.py,inference/test_extremes inference/test_limits models/test_spin_models physics/test_population \
-	physics/test_sweep codes/test_codes codes/test_decoders codes/test_ensembles codes/test_simulation)
+	physics/test_sweep)
 test-bounds: $(VENV)/.installed-dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels $(PYTEST) -m "not slow" $(KERNEL_TESTS)
 

@@ -51,6 +51,7 @@ nav:
       - BP, the default and Onsager: onsager.md
       - Denoising and stereo: images.md
       - From Sudoku to random 3-SAT: satisfiability.md
+      - A threshold plot: threshold.md
   - How to:
       - Build a model: models.md
       - Add a kind of factor: factor-kinds.md

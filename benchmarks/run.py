@@ -14,6 +14,7 @@ import cuts
 import decoding
 import default_call
 import exact
+import fixed_point
 import formulas
 import glasses
 import kinds
@@ -29,8 +30,11 @@ import reading
 import scaling
 import scoreboard
 import sequences
+import si1000
 import start_up
+import surface_codes
 import targets
+import windows
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -64,6 +68,14 @@ PARTS = {
     "decoders": decoding.classical,
     "simulation": decoding.simulation,
     "quantum": decoding.quantum,
+    "one-shot": decoding.one_shot,
+    "fixed-point": fixed_point.speed,
+    "fixed-accuracy": fixed_point.accuracy,
+    "fixed-simulation": fixed_point.simulation,
+    "surface": surface_codes.surface_codes,
+    "si1000": si1000.circuits,
+    "one-basis": si1000.one_basis,
+    "windows": windows.windows,
     "curves": curves.aff3ct,
     "scoreboard": scoreboard.marginals,
     "estimates": scoreboard.denied_exactness,

@@ -16,6 +16,7 @@ PICTURES = {
     },
     "images": {"denoising": "denoising", "stereo": "stereo"},
     "satisfiability": {"board": "sudoku", "threshold": "sat-threshold"},
+    "threshold": {"figure": "threshold"},
     "onsager": {"figure": "onsager"},
 }
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+from scipy import sparse
 
 from cavity import codes, graphs
 from cavity._core.budget import Budget, Progress
 from cavity._core.compiler.cache import cache
 from cavity._core.errors import CavityError
 from cavity.best_states import most_probable, top_states
+from cavity.codes.decoders.clusters import MOST_CHECKS
 from cavity.factors.clause import Clause
 from cavity.factors.conformance import check_kernels
 from cavity.factors.count import Count
@@ -303,13 +305,18 @@ def _fits() -> None:
 
 def _codes() -> None:
     code = codes.regular(96, 3, 6, rng=0)
-    words = code.encode(np.zeros((2, code.k), dtype=np.uint8))
+    words = code.encode(np.zeros((8, code.k), dtype=np.uint8))
     noise = np.random.default_rng(0).normal(size=words.shape)
-    for method in (codes.SumProduct(), codes.OSD()):
-        for precision in (np.float32, np.float64):
-            codes.Decoder(code, method).decode(noise.astype(precision))
+    for method in (codes.SumProduct(), codes.OSD(), codes.MinSum(bits=8)):
+        for frames in (noise, noise[0], noise.astype(np.float32), noise[0].astype(np.float32)):
+            codes.Decoder(code, method).decode(frames)
     faulty = codes.Code(code.matrix, priors=0.05, observables=np.ones((1, code.n)))
-    codes.Decoder(faulty).decode_syndromes(code.syndrome(words))
+    paired = codes.Code([[1, 0, 1], [1, 0, 1], [0, 1, 1]], priors=0.1, observables=[[1, 0, 1]])
+    long = codes.Code(sparse.eye_array(MOST_CHECKS + 1), priors=0.0)
+    for each, way in ((faulty, codes.Consensus()), (paired, codes.Matching()), (long, codes.OSD())):
+        codes.Decoder(each, way).decode_syndromes(np.ones(each.checks, dtype=np.uint8))
+    codes.simulate(code, ebn0_db=1.0, modulation="16-qam", max_frames=64, rng=0, threads=1)
+    codes.demodulate([1j], "qpsk", noise_variance=1.0)
     codes.simulate(faulty, max_frames=64, rng=0, threads=1)
     codes.simulate(code, ebn0_db=1.0, max_frames=64, rng=0, threads=1)
     codes.simulate(code, flip_probability=0.1, max_frames=64, rng=0, threads=1)

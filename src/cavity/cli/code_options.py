@@ -17,6 +17,8 @@ class DecoderName(StrEnum):
     MIN_SUM = "min-sum"
     OSD = "osd"
     RELAY = "relay"
+    MATCHING = "matching"
+    CONSENSUS = "consensus"
 
 
 class ScheduleName(StrEnum):
@@ -24,11 +26,13 @@ class ScheduleName(StrEnum):
     FLOODING = "flooding"
 
 
-_OPTIONS_OF = {
+_OPTIONS_OF: dict[DecoderName, set[str]] = {
     DecoderName.SUM_PRODUCT: {"schedule", "max_sweeps"},
-    DecoderName.MIN_SUM: {"schedule", "max_sweeps", "scale", "offset"},
-    DecoderName.OSD: {"schedule", "max_sweeps", "scale", "offset", "osd_order"},
+    DecoderName.MIN_SUM: {"schedule", "max_sweeps", "scale", "offset", "bits"},
+    DecoderName.OSD: {"schedule", "max_sweeps", "scale", "offset", "bits", "osd_order"},
     DecoderName.RELAY: {"scale"},
+    DecoderName.MATCHING: set(),
+    DecoderName.CONSENSUS: set(),
 }
 
 
@@ -50,12 +54,16 @@ Observables = Annotated[
 ]
 Method = Annotated[
     DecoderName | None,
-    _option("sum-product, min-sum, osd or relay. By default the first, or relay with observables.", metavar="NAME"),
+    _option(
+        "sum-product, min-sum, osd, relay, matching or consensus. By default, what suits the code.", metavar="NAME"
+    ),
 ]
 Schedule = Annotated[ScheduleName | None, _option("layered, the default, or flooding.", metavar="NAME")]
 MaxSweeps = Annotated[int | None, _option("Give a frame up after this many: 100, or min-sum's 50, or OSD's 80.", min=1)]
 Scale = Annotated[float | None, _option("Multiply min-sum's messages by this: 0.8, or 1 with an offset or relay.")]
 Offset = Annotated[float | None, _option("Take this off min-sum's messages.")]
+Bits = Annotated[int | None, _option("Run min-sum in fixed point, with 6, 7 or 8 bits.", min=6, max=8)]
+Window = Annotated[int | None, _option("Decode a long experiment this many rounds at a time.", min=1, metavar="ROUNDS")]
 OsdOrder = Annotated[int | None, _option("0, or the order of the combination sweep (10).", min=0)]
 
 
@@ -77,17 +85,22 @@ def choose_method(
     max_sweeps: int | None,
     scale: float | None,
     offset: float | None,
+    bits: int | None,
     osd_order: int | None,
-) -> "DecodingMethod":
-    name = name or (DecoderName.RELAY if code.observables.shape[0] else DecoderName.SUM_PRODUCT)
+) -> "DecodingMethod | None":
     options = {
         "schedule": schedule and schedule.value,
         "max_sweeps": max_sweeps,
         "scale": scale,
         "offset": offset,
+        "bits": bits,
         "osd_order": osd_order,
     }
     given: dict[str, Any] = {option: value for option, value in options.items() if value is not None}
+    if name is None and not given:
+        return None
+    # The options are those of BP, so they select the kind of BP that suits the code.
+    name = name or (DecoderName.RELAY if code.observables.shape[0] else DecoderName.SUM_PRODUCT)
     for option in given:
         if option not in _OPTIONS_OF[name]:
             owners = " or ".join(owner for owner, owned in _OPTIONS_OF.items() if option in owned)
@@ -98,4 +111,6 @@ def choose_method(
         return cv.codes.OSD(order=order, bp=cv.codes.MinSum(**{"max_sweeps": usual.bp.max_sweeps, **given}))
     if name is DecoderName.SUM_PRODUCT:
         return cv.codes.SumProduct(**{"schedule": "layered", **given})
-    return cv.codes.MinSum(**given) if name is DecoderName.MIN_SUM else cv.codes.Relay(**given)
+    kinds = {"min-sum": "MinSum", "relay": "Relay", "matching": "Matching", "consensus": "Consensus"}
+    chosen: DecodingMethod = getattr(cv.codes, kinds[name])(**given)
+    return chosen

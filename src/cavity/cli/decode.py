@@ -48,6 +48,9 @@ def decode(
     appended_observables: Annotated[
         bool | None, typer.Option(help="Each syndrome ends with its observables, which are ignored.")
     ] = None,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="For syndromes: add how sure each shot's observables are.")
+    ] = False,
     code_format: c.CodeFormat = None,
     observables: c.Observables = None,
     method: c.Method = None,
@@ -55,7 +58,9 @@ def decode(
     max_sweeps: c.MaxSweeps = None,
     scale: c.Scale = None,
     offset: c.Offset = None,
+    bits: c.Bits = None,
     osd_order: c.OsdOrder = None,
+    window: c.Window = None,
     threads: o.Threads = None,
     form: o.PlainFormatOption = o.PlainFormat.TABLE,
     output: o.Output = None,
@@ -70,29 +75,32 @@ def decode(
             raise ValueError(f"{code_file} has no priors, so --syndromes needs --prior")
         if syndromes is False and prior is not None:
             raise ValueError("--prior is an option of --syndromes, not of --llrs")
-        if appended_observables and (syndromes is False or not has_priors):
-            raise ValueError("--appended-observables is an option of --syndromes, not of --llrs")
-        chosen = c.choose_method(code, method, schedule, max_sweeps, scale, offset, osd_order)
-        decoder = cv.codes.Decoder(code, chosen, threads=threads)
+        for flag, given in {"--appended-observables": appended_observables, "--confidence": confidence}.items():
+            if given and (syndromes is False or not has_priors):
+                raise ValueError(f"{flag} is an option of --syndromes, not of --llrs")
+        chosen = c.choose_method(code, method, schedule, max_sweeps, scale, offset, bits, osd_order)
+        decoder = cv.codes.Decoder(code, chosen, threads=threads, window=window)
         if has_priors and syndromes is not False:
-            given = read_syndromes(input_file, code, input_format, appended=appended_observables)
-            shots = decoder.decode_syndromes(given, priors=prior, keep_llrs=False, progress=progress)
+            fired = read_syndromes(input_file, code, input_format, appended=appended_observables)
+            shots = decoder.decode_syndromes(fired, priors=prior, keep_llrs=False, progress=progress)
             valid, sweeps = shots.valid, shots.sweeps
+            odds = {"confidence": shots.confidence.round(3).tolist()} if confidence else {}
             answers = ({"observables": shots.observables} if shots.observables.size else {}) | {_SPARSE: shots.errors}
         else:
             frames = decoder.decode(read_llrs(input_file, code, input_format), keep_llrs=False, progress=progress)
-            valid, sweeps, answers = frames.valid, frames.sweeps, {"bits": frames.bits}
-    emit(_render(valid.tolist(), sweeps.tolist(), answers, form), output)
-    summary = f"{valid.sum()} of {len(valid)} frames valid, after {sweeps.mean():.1f} sweeps on average."
+            valid, sweeps, answers, odds = frames.valid, frames.sweeps, {"bits": frames.bits}, {}
+    emit(_render({"valid": valid.tolist(), "sweeps": sweeps.tolist()} | odds, answers, form), output)
+    effort = f", after {sweeps.mean():.1f} sweeps on average" * bool(sweeps.any())
+    summary = f"{valid.sum()} of {len(valid)} frames valid{effort}."
     tell(summary, "" if valid.all() else "yellow")
     raise typer.Exit(0 if valid.all() else UNRELIABLE)
 
 
-def _render(valid: list[bool], sweeps: list[int], answers: dict[str, Any], form: o.PlainFormat) -> Iterator[str]:
+def _render(numbers: dict[str, list[Any]], answers: dict[str, Any], form: o.PlainFormat) -> Iterator[str]:
     def records() -> Iterator[dict[str, Any]]:
-        for frame in range(len(valid)):
+        for frame in range(len(numbers["valid"])):
             own = {name: rows[frame].nonzero()[0] if name == _SPARSE else rows[frame] for name, rows in answers.items()}
-            yield {"frame": frame, "valid": valid[frame], "sweeps": sweeps[frame]} | own
+            yield {"frame": frame} | {name: values[frame] for name, values in numbers.items()} | own
 
     if form is o.PlainFormat.JSON:
         yield '{"frames": [\n'
@@ -100,19 +108,19 @@ def _render(valid: list[bool], sweeps: list[int], answers: dict[str, Any], form:
         yield "\n]}\n"
     elif form is o.PlainFormat.CSV:
         # A spreadsheet would read a run of bits as one number, so each has a column.
-        header = ["frame", "valid", "sweeps"]
+        header = ["frame", *numbers]
         for name, rows in answers.items():
             header += [name] if name == _SPARSE else [f"{name.removesuffix('s')}_{j}" for j in range(rows.shape[1])]
         yield from as_csv(header, (_cells(record, join_bits=False) for record in records()))
     else:
-        header = ["frame", "valid", "sweeps", *answers]
+        header = ["frame", *numbers, *answers]
         yield from as_table(lambda: chain([header], (_cells(record, join_bits=True) for record in records())))
 
 
 def _cells(record: dict[str, Any], *, join_bits: bool) -> list[Any]:
     cells: list[Any] = []
     for name, value in record.items():
-        if isinstance(value, int):
+        if isinstance(value, int | float):
             cells.append(value)
         elif name == _SPARSE:
             cells.append(" ".join(map(str, value.tolist())))

@@ -26,9 +26,12 @@ def _channel(help: str) -> Any:
 @commands.command()
 def simulate(
     code_file: c.CodeFile,
-    ebn0: Annotated[str | None, _channel("BPSK in Gaussian noise, at these Eb/N0 in dB.")] = None,
+    ebn0: Annotated[str | None, _channel("Gaussian noise, at these Eb/N0 in dB.")] = None,
     flip: Annotated[str | None, _channel("Flip bits with these probabilities.")] = None,
     erasure: Annotated[str | None, _channel("Erase bits with these probabilities.")] = None,
+    modulation: Annotated[
+        str, typer.Option(metavar="NAME", help="With --ebn0: bpsk, qpsk, 16-qam, 64-qam or 256-qam.")
+    ] = "bpsk",
     min_errors: Annotated[int, typer.Option(min=1, help="End a point once it has this many frame errors.")] = 100,
     max_frames: Annotated[
         int | None, typer.Option(min=1, help="End it here at the latest. A million for a code of 1,000 bits.")
@@ -41,7 +44,9 @@ def simulate(
     max_sweeps: c.MaxSweeps = None,
     scale: c.Scale = None,
     offset: c.Offset = None,
+    bits: c.Bits = None,
     osd_order: c.OsdOrder = None,
+    window: c.Window = None,
     threads: s.Workers = None,
     scheduler: s.Scheduler = None,
     checkpoint: s.Checkpoint = None,
@@ -66,10 +71,12 @@ def simulate(
             raise ValueError(f"{code_file} has no priors, so it needs a channel: {', '.join(lists)}")
         rates = simulate(
             code,
-            method=c.choose_method(code, method, schedule, max_sweeps, scale, offset, osd_order),
+            method=c.choose_method(code, method, schedule, max_sweeps, scale, offset, bits, osd_order),
             ebn0_db=points.get("--ebn0"),
             flip_probability=points.get("--flip"),
             erasure_probability=points.get("--erasure"),
+            modulation=modulation,
+            window=window,
             min_errors=min_errors,
             max_frames=max_frames,
             rng=seed,
@@ -102,7 +109,8 @@ def _render(rates: "ErrorRates", form: o.PlainFormat) -> Iterator[str]:
             "sweeps": [f"{sweeps:.1f}" for sweeps in rates.mean_sweeps],
         }
         yield from as_table(lambda: chain([list(cells)], zip(*cells.values(), strict=True)))
-        yield f"\n95% intervals. Seed {rates.seed}, {rates.method}.\n"
+        about_run = ", ".join(filter(None, [f"Seed {rates.seed}", str(rates.method), rates.modulation_label]))
+        yield f"\n95% intervals. {about_run}.\n"
 
 
 def _with_intervals(*columns: Any) -> list[str]:

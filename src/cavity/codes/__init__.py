@@ -9,7 +9,9 @@ array([1, 0, 1, 1, 0, 1, 0], dtype=uint8)
 """
 
 from cavity.codes.code import Code
+from cavity.codes.decoders.consensus.method import Consensus
 from cavity.codes.decoders.decoder import Decoder
+from cavity.codes.decoders.matching.method import Matching
 from cavity.codes.decoders.methods import OSD, MinSum, Relay, SumProduct
 from cavity.codes.decoders.results import Decoded, DecodedSyndromes
 from cavity.codes.decoders.sinter_adapter import SinterDecoder, sinter_decoders
@@ -19,6 +21,7 @@ from cavity.codes.formats.code_files import read, write
 from cavity.codes.formats.stim_models import from_stim
 from cavity.codes.quantum.css import CSSCode, css
 from cavity.codes.quantum.families import Stabilisers, bivariate_bicycle, hypergraph_product, toric
+from cavity.codes.simulation.modulation import demodulate, modulate
 from cavity.codes.simulation.rates import ErrorRates
 from cavity.codes.simulation.run import simulate
 
@@ -26,10 +29,12 @@ __all__ = [
     "OSD",
     "CSSCode",
     "Code",
+    "Consensus",
     "Decoded",
     "DecodedSyndromes",
     "Decoder",
     "ErrorRates",
+    "Matching",
     "MinSum",
     "Relay",
     "SinterDecoder",
@@ -37,9 +42,11 @@ __all__ = [
     "SumProduct",
     "bivariate_bicycle",
     "css",
+    "demodulate",
     "from_stim",
     "hypergraph_product",
     "irregular",
+    "modulate",
     "read",
     "regular",
     "simulate",

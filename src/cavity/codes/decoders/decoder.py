@@ -13,7 +13,7 @@ from cavity.codes.code import Code, probabilities
 from cavity.codes.decoders.default import chosen_method
 from cavity.codes.decoders.engine import BYTE, Batch, Engine, Invalid, Method
 from cavity.codes.decoders.results import Decoded, DecodedSyndromes, Origin
-from cavity.codes.decoders.windows import Windows
+from cavity.codes.decoders.windows import Window, Windows
 from cavity.structure.gf2.rows import Bits, SparseRows, parities
 
 _PRECISIONS, _BYTES, _ALL = (np.dtype(np.float64), np.dtype(np.float32)), (BYTE, np.dtype(np.bool_)), slice(None)
@@ -27,16 +27,17 @@ class Decoder:
     ----------
     code : Code
         The code to decode.
-    method : SumProduct, MinSum, OSD or Relay, optional
-        The default is layered sum-product, or `Relay()` if the code has observables.
+    method : SumProduct, MinSum, OSD, Relay, Matching or Consensus, optional
+        The default is layered sum-product. If the code has observables, it is `Matching()` for surface codes and
+        their like, and else `Consensus()`.
     threads : int, optional
         By default, all usable cores.
-    window : optional
-        For long memory experiments, which are then decoded some rounds at a time.
+    window : int or (int, int), optional
+        Decode a long experiment this many rounds at a time, moving on by half of them, or by the second number.
     """
 
     def __init__(
-        self, code: Code, method: Method | None = None, *, threads: int | None = None, window: Any = None
+        self, code: Code, method: Method | None = None, *, threads: int | None = None, window: Window | None = None
     ) -> None:
         if not isinstance(code, Code):
             raise TypeError(f"code must be a Code, not {type(code).__name__}; codes.read opens a file")
@@ -154,11 +155,11 @@ class Decoder:
         return _llrs_of(self.code.priors)
 
 
-def _new_engine(method: Method, window: Any, code: Code) -> Engine:
+def _new_engine(method: Method, window: Window | None, code: Code) -> Engine:
     return method.engine(code) if window is None else Windows(code, method, window)
 
 
-def _rebuilt(code: Code, method: Method, threads: int | None, window: Any = None) -> Decoder:
+def _rebuilt(code: Code, method: Method, threads: int | None, window: Window | None) -> Decoder:
     return Decoder(code, method, threads=threads, window=window)
 
 

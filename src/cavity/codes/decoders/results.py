@@ -10,6 +10,7 @@ import numpy as np
 from cavity._core.arrays import Bools, Floats, Singles
 from cavity._core.budget import Budget
 from cavity.codes.code import Code
+from cavity.codes.decoders.confidence import general_confidence
 from cavity.codes.decoders.engine import Answers, Batch, Engine
 from cavity.codes.decoders.methods import MinSum
 from cavity.structure.gf2.rows import Bits
@@ -37,9 +38,7 @@ class Origin:
 
     def confidence(self, batch: Batch, answers: Answers) -> Floats:
         own = self.engine.confidence(batch, answers)
-        if own is None:
-            raise NotImplementedError
-        return own
+        return general_confidence(self.code, batch, answers) if own is None else own
 
 
 class _Outcome:
@@ -122,10 +121,10 @@ class DecodedSyndromes(_Outcome):
         assert self._answers.observables is not None
         return self._answers.observables.copy()[self._pick]
 
-    @property
+    @cached_property
     def confidence(self) -> Any:
-        """About ln of the odds of each shot's observables against their best rival, found on demand."""
+        """About ln of the odds of each shot's observables against their best rival, or -inf if not valid."""
         if self._answers.confidence is None:
             assert self._batch is not None
             self._answers.confidence = self._origin.confidence(self._batch, self._answers)
-        return self._answers.confidence[self._pick]
+        return np.where(self._answers.valid, self._answers.confidence, -np.inf)[self._pick]

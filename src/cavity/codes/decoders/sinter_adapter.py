@@ -1,14 +1,16 @@
 """Our decoders as sinter calls them. sinter goes by method names, so this module need not import it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from cavity._core.budget import ranges
 from cavity.codes.decoders.decoder import Decoder
+from cavity.codes.decoders.default import require_method
 from cavity.codes.decoders.engine import Method
 from cavity.codes.decoders.methods import OSD, Relay
+from cavity.codes.decoders.windows import Window
 from cavity.codes.formats.stim_models import from_stim
 from cavity.structure.gf2.rows import Bits
 
@@ -26,7 +28,7 @@ def sinter_decoders() -> dict[str, "SinterDecoder"]:
     dict
         A `SinterDecoder` for each name that sinter's `decoders` can then use.
     """
-    return {"cavity-osd": SinterDecoder(OSD()), "cavity-relay": SinterDecoder(Relay())}
+    return {"cavity": SinterDecoder(), "cavity-osd": SinterDecoder(OSD()), "cavity-relay": SinterDecoder(Relay())}
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,17 @@ class SinterDecoder:
 
     Parameters
     ----------
-    method : SumProduct, MinSum, OSD or Relay
-        How to decode.
+    method : SumProduct, MinSum, OSD, Relay, Matching or Consensus, optional
+        How to decode. The default is that of `Decoder`, chosen for each circuit.
+    window : int or (int, int), optional
+        As for `Decoder`.
     """
 
-    method: Method
+    method: Method | None = None
+    window: Window | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.method, Method):
-            raise TypeError(f"method must be SumProduct(...), MinSum(...), OSD(...) or Relay(...), not {self.method!r}")
+        require_method(self.method)
 
     def decode_via_files(self, **files: Any) -> None:
         """Decode from file to file, as `sinter.predict_observables` asks.
@@ -70,7 +74,7 @@ class SinterDecoder:
         CompiledSinterDecoder
             An object with the `decode_shots_bit_packed` that sinter expects.
         """
-        return CompiledSinterDecoder(Decoder(from_stim(dem), self.method, threads=1))
+        return CompiledSinterDecoder(Decoder(from_stim(dem), self.method, threads=1, window=self.window))
 
 
 @dataclass(frozen=True)

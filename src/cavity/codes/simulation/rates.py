@@ -81,7 +81,7 @@ class ErrorRates:
         The decoder's sweeps, summed over frames.
     min_errors : int
         The frame errors at which a point was to end.
-    method : SumProduct, MinSum, OSD or Relay
+    method : SumProduct, MinSum, OSD, Relay, Matching or Consensus
         How the frames were decoded.
     seed : int
         `rng=seed` repeats the run.

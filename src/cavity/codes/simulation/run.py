@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from cavity._core.errors import TaskError
 from cavity.codes.code import Code
 from cavity.codes.decoders.decoder import Decoder
 from cavity.codes.decoders.engine import Method
+from cavity.codes.decoders.windows import Window
 from cavity.codes.simulation.modulation import BPSK, modulation_name
 from cavity.codes.simulation.rates import FAULTS, Counts, ErrorRates
 from cavity.codes.simulation.settings import resumed_method, settings_of
@@ -32,7 +32,7 @@ def simulate(
     flip_probability: ArrayLike | None = None,
     erasure_probability: ArrayLike | None = None,
     modulation: str = BPSK,
-    window: Any = None,
+    window: Window | None = None,
     min_errors: int = 100,
     max_frames: int | None = None,
     rng: Seed = None,
@@ -52,7 +52,7 @@ def simulate(
     ----------
     code : Code
         The code to try.
-    method : SumProduct, MinSum, OSD or Relay, optional
+    method : SumProduct, MinSum, OSD, Relay, Matching or Consensus, optional
         How to decode. The default is that of `Decoder`, or the earlier default that the `checkpoint` was made with.
     ebn0_db : float or array_like, optional
         Gaussian noise, of variance 1 / (2 R m 10^(dB/10)) in each part of a symbol of m bits and unit mean energy.
@@ -64,7 +64,7 @@ def simulate(
     modulation : {"bpsk", "qpsk", "16-qam", "64-qam", "256-qam"}, default "bpsk"
         The symbols under `ebn0_db`, labelled as by `modulate`. Except in BPSK, the bits that are sent go in the order
         `numpy.random.RandomState(0).permutation(code.sent)`, and random bits fill the last symbol. LLRs are exact.
-    window : optional
+    window : int or (int, int), optional
         Decode in sliding windows, as `Decoder` does.
     min_errors : int, default 100
         A point ends once it has this many frame errors.
@@ -95,8 +95,9 @@ def simulate(
     0.028
     """
     with Budget(threads=threads, progress=progress) as budget:
-        windows: dict[str, Any] = {} if window is None else {"window": window}
-        decoder = Decoder(code, resumed_method(code, checkpoint) if method is None else method, threads=1, **windows)
+        decoder = Decoder(
+            code, resumed_method(code, checkpoint) if method is None else method, threads=1, window=window
+        )
         channel, values = _points(
             code, ebn0_db=ebn0_db, flip_probability=flip_probability, erasure_probability=erasure_probability
         )

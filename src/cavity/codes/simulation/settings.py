@@ -30,6 +30,7 @@ def settings_of(code: Code, method: Method, channel: str, modulation: str, windo
     if window is not None:
         # NumPy's integers and Python's, and lists and tuples, are spelled alike.
         settings["window"] = repr(np.asarray(window).tolist())
+        settings["rounds"] = hashlib.sha256(np.asarray(code.rounds).tobytes()).hexdigest()[:16]
     return settings
 
 

@@ -117,7 +117,7 @@ def test_any_priors_on_an_odd_graph_give_the_likeliest_error_or_none(seed):
     assert chances[out.errors @ 2 ** np.arange(10)][out.valid] == pytest.approx(best[out.valid], rel=1e-4)
     assert (out.errors[:, priors == 0] == 0).all()
     assert (out.errors[:, priors == 1] == 1).all()
-    assert (out.confidence[~out.valid] == 0).all()
+    assert (out.confidence[~out.valid] == -np.inf).all()
     assert not np.isnan(out.confidence).any()
 
 

@@ -181,7 +181,7 @@ def test_importing_loads_neither_stim_nor_sinter():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("name", ["cavity-osd", "cavity-relay"])
+@pytest.mark.parametrize("name", ["cavity", "cavity-osd", "cavity-relay"])
 @pytest.mark.parametrize("count", [0, 150])
 def test_packed_shots_are_little_endian_in_any_batches(monkeypatch, name, count):
     monkeypatch.setattr(sinter_adapter, "_BYTES_AT_A_TIME", 1)
@@ -207,7 +207,7 @@ def test_sinter_collects_error_rates_near_those_of_matching():
     results = sinter.collect(
         num_workers=1,
         tasks=[sinter.Task(circuit=circuit)],
-        decoders=["cavity-osd", "cavity-relay", "pymatching"],
+        decoders=["cavity", "cavity-osd", "cavity-relay", "pymatching"],
         custom_decoders=codes.sinter_decoders(),
         max_shots=shots,
     )

@@ -1,7 +1,6 @@
 """The best state so far and the lowest bound, which every method of optimisation reads and improves."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -11,18 +10,16 @@ from cavity.inference.weights import energy_and_violations, log_weight
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
-# However large a bound's rounding is, a state is proved best only within this share of its log weight, or of its
-# distance below the factors' peaks. A smaller doubt than the second number needs no look at those.
-_PROOF_TOLERANCE, _NEGLIGIBLE, _ULPS = 1e-10, 1e-6, 32
+# However large a bound's rounding is, a state is proved best only within this share of its log weight.
+_PROOF_TOLERANCE, _ULPS = 1e-10, 32
 
 
-def proof_slack(upper: float, rounding: float, peak: float) -> float:
-    """How far below a bound a state may lie and count as proved.
+def harmless(rounding: float, upper: float, peak: float) -> float:
+    """How much of a floating-point bound's margin may count toward a proof. `peak` is the sum of the factors' peaks.
 
-    What every good state collects, such as a huge field, brings no more doubt than the last digits of the sum.
+    A huge field that every good state collects widens the margin, which must not then hide a real gap.
     """
-    size = min(abs(upper), abs(peak - upper))
-    return min(2 * rounding, _PROOF_TOLERANCE * (size + 10) + _ULPS * math.ulp(upper))
+    return min(rounding, _PROOF_TOLERANCE * (min(abs(upper), abs(peak - upper)) + 10) / 2 + _ULPS * math.ulp(upper))
 
 
 class Incumbent:
@@ -57,18 +54,6 @@ class Incumbent:
         if upper < self.upper:
             self.upper, self._bounder = upper, method
             self._slack = min(2 * rounding, _PROOF_TOLERANCE * (abs(upper) + 10))
-            if self._slack > _NEGLIGIBLE:
-                self._slack = proof_slack(upper, rounding, self._peak)
-
-    @cached_property
-    def _peak(self) -> float:
-        """The sum of the factors' largest log weights."""
-        blocks = [(block, self.conditions.beta) for block in (*self.graph.groups, *self.graph.local)]
-        return math.fsum(
-            beta
-            * float(np.broadcast_to(tops := block.log_potentials.max(axis=1), len(block)).sum(where=tops > -np.inf))
-            for block, beta in blocks + [(table, 1.0) for table in self.conditions.likelihoods]
-        )
 
     def prove(self, method: str) -> None:
         """Note that a method has shown that no state is better than `states`."""

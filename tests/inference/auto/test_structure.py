@@ -115,13 +115,14 @@ def test_a_state_that_breaks_constraints_says_how_many():
     assert (part.energy, part.violations) == (None, 0)
 
 
-def test_a_huge_field_does_not_make_a_poor_state_look_proved(rng):
+@pytest.mark.parametrize("field", [1e11, 1e13, 1e14])
+def test_a_huge_field_does_not_make_a_poor_state_look_proved(rng, field):
     edges = cv.graphs.random_regular(300, 5, rng=0)
-    best = cv.most_probable(cv.ising(edges, rng.normal(size=len(edges)), fields=1e13 * np.eye(300)[0]))
+    best = cv.most_probable(cv.ising(edges, rng.normal(size=len(edges)), fields=field * np.eye(300)[0]))
     assert best.guarantee == "bounded"
 
 
 def test_the_counter_is_not_started_where_bp_does_well(monkeypatch):
-    monkeypatch.setattr(constrained, "count_exactly", pytest.fail)
+    monkeypatch.setattr(constrained, "count_exactly", lambda *_, **__: pytest.fail("counted"))
     post = cv.infer(cv.Model([2] * 200, [cv.Table(cv.graphs.random_regular(200, 4, rng=0), [[1, 1], [1, 0]])]))
     assert post.reliable

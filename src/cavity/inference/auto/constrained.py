@@ -65,6 +65,7 @@ class _Constrained(WideSolver):
         if (exact := by_parity(graph, conditions, request)) is not None:
             return exact
         formula = is_formula_like(graph, conditions) and _countable(graph, conditions)
+        formula = formula and _worth_of_counting(graph, conditions, request) > 0
         counted = _count(graph, conditions, request, _BEFORE_PLANNING, _TRYING_SHARE) if formula else None
         if counted is not None and _answers(counted, request):
             return counted

@@ -14,7 +14,7 @@ from cavity.inference.dual.crossover import cross
 from cavity.inference.dual.factors import Factors
 from cavity.inference.dual.quantum import Quantum, find_quantum
 from cavity.inference.dual.terms import Bound, Terms
-from cavity.inference.incumbent import Incumbent
+from cavity.inference.incumbent import Incumbent, harmless
 from cavity.structure.graph import FactorGraph
 from cavity.structure.layout import Layout
 
@@ -101,7 +101,7 @@ class Relaxation:
     def conclude(self, bound: Bound) -> None:
         """Give the incumbent a bound, lowered to a whole number of quanta above its state if the weights allow."""
         incumbent, best = self.incumbent, self.incumbent.log_weight
-        incumbent.bound(bound.upper, NAME, bound.rounding)
+        incumbent.bound(bound.upper, NAME, harmless(bound.rounding, bound.upper, self.engine.terms.log_scale))
         if best > -math.inf and not incumbent.proved and self.quantum is not None:
             terms, (step, error) = self.engine.terms, self.quantum
             # The incumbent and any better state are each off the grid by half of this at most.

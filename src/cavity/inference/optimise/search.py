@@ -12,7 +12,7 @@ from cavity._core.budget import Budget
 from cavity.inference import cost_model
 from cavity.inference.bp.loopy.backtracking import has_time
 from cavity.inference.bp.loopy.engine import Problem, Start
-from cavity.inference.incumbent import Incumbent, proof_slack
+from cavity.inference.incumbent import Incumbent, harmless
 from cavity.inference.optimise.annealing import Annealer
 from cavity.inference.optimise.clock import Clock
 from cavity.inference.optimise.core import Core, core_of, has_core
@@ -94,7 +94,7 @@ class Search:
     def learn(self, upper: float, states: list[Indices], rounding: float = 0.0) -> None:
         """`rounding` is what `upper` was raised by. If huge weights make that large, it leaves nothing provable."""
         if upper < self.upper:
-            self.upper, self._rounding = upper, proof_slack(upper, rounding, self._land.peak)
+            self.upper, self._rounding = upper, 2 * harmless(rounding, upper, self._land.peak)
         for other in states:
             absorb(self._land, self.best, other)
 

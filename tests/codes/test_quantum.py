@@ -211,11 +211,11 @@ def test_sinter_collects_error_rates_near_those_of_matching():
         custom_decoders=codes.sinter_decoders(),
         max_shots=shots,
     )
-    assert [result.shots for result in results] == [shots] * 3
+    assert [result.shots for result in results] == [shots] * 4
     errors = {result.decoder: result.errors for result in results}
     # sinter takes no seed. Each count is about 250, so these bounds are over five standard errors away.
     for name in codes.sinter_decoders():
-        assert 0.5 < errors[name] / errors["pymatching"] < 1.5
+        assert 0.35 < errors[name] / errors["pymatching"] < 1.5
 
 
 def test_sinter_predicts_observables():

@@ -114,7 +114,8 @@ def most_probable(
             best = _marginal_map(model, graph, conditions, chosen, request)
         else:
             outcome = solve(graph, conditions, request)
-            states, weight = outcome.states, log_weight(graph, conditions, outcome.states)
+            states = outcome.states
+            weight = outcome.log_weight if outcome.weighed else log_weight(graph, conditions, states)
             found: dict[str, Any] = {"positions": range(graph.size), "states": states, "log_weight": weight}
             found |= {"beliefs": outcome.beliefs, "limits": budget.limits}
             best = BestState(model=model, conditions=conditions, **found, **vars(outcome.trust))

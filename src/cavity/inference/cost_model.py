@@ -101,6 +101,9 @@ PLANNED_SCHEME, PLANNED_EDGE = 3e-4, 1e-7
 # Planning takes these bytes for each edge of the graph. A partition takes these seconds, and these for each cluster.
 CLUSTERING_EDGE_BYTES, PARTITION, PARTITIONED_CLUSTER = 350, 3.5e-4, 4e-7
 
+# Looking through a model for what can be simplified, for each of its edges.
+SIMPLIFYING_EDGE = 4e-8
+
 # Parity checks.
 # The seconds to read and solve a small system, and to read one edge.
 PARITY_CALL, PARITY_READING_EDGE = 3e-4, 4e-8

@@ -5,7 +5,6 @@ from functools import partial
 
 from cavity.inference.auto.division import divide, hasty, thorough
 from cavity.inference.auto.in_turn import MOST_COMPONENTS, firsts_of_components, in_turn
-from cavity.inference.auto.portfolio import Portfolio
 from cavity.inference.auto.wide import WideSolver
 from cavity.inference.cuts.submodular import minimum_cut
 from cavity.inference.incumbent import Incumbent
@@ -60,5 +59,8 @@ class _Optimised(WideSolver):
         return in_turn(graph, conditions, request, self._optimise)
 
     def _optimise(self, graph: FactorGraph, conditions: Conditions, request: Request) -> Outcome:
+        # Its many methods would add a tenth to the start of every program.
+        from cavity.inference.auto.portfolio import Portfolio
+
         wide = WideSolver(graph, conditions, self.refused, self.best_order if graph is self.graph else None)
         return Portfolio(wide, request, planned=self.planned).solve()

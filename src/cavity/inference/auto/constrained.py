@@ -18,6 +18,7 @@ from cavity.inference.methods.parity import by_parity
 from cavity.inference.methods.protocol import ESTIMATING_SECONDS, Outcome, Request
 from cavity.inference.parity.checks import only_checks
 from cavity.inference.simplify.expansion import through_simplified
+from cavity.inference.simplify.reduction import has_time_to_simplify
 from cavity.inference.surveys.decimation import random_like
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
@@ -43,6 +44,9 @@ def is_formula_like(graph: FactorGraph, conditions: Conditions) -> bool:
 
 def sums_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcome:
     """`planned` says that the junction tree has been given all the time that it may have."""
+
+    if not (request.insists or has_time_to_simplify(wide.graph, request.budget)):
+        return WideSolver.solve(wide, request)
 
     def solve(graph: FactorGraph, conditions: Conditions) -> Outcome:
         if planned and graph is wide.graph:

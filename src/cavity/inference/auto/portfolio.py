@@ -34,8 +34,8 @@ from cavity.inference.surveys.decimation import decimate, decimation_seconds, ra
 
 Engine = Callable[[Incumbent, Budget], Iterator[None] | None]
 
-# With no time limit, the methods but the local search have this share of the usual patience.
-_PATIENCE = 0.5
+# With no time limit, the methods have this share of the usual patience, and the search at least so many seconds.
+_PATIENCE, _LEAST_SEARCH = 0.5, 0.2
 # Each is a share of the time that is left when its turn comes.
 _CUT, _MATCHING, _DECIMATION, _INFORMATION_SET, _LINEAR, _RELAXATION = 0.7, 0.5, 0.9, 0.1, 0.5, 0.9
 _LINEAR_ON_PAIRS = 0.1
@@ -94,7 +94,7 @@ class Portfolio:
             return divide(graph, incumbent.conditions, request, WideSolver).solve(request)
         # The search's first state takes a while, but is worth a late answer if there is no valid one yet.
         least = least_seconds(graph) * (incumbent.log_weight > -math.inf or not self._weighted)
-        if incumbent.states is not None and least and request.budget.seconds_left < least:
+        if incumbent.states is not None and least and self._budget.seconds_left < least:
             return None
         return run_search(self._wide, "search", request, self._search, incumbent)
 
@@ -142,6 +142,8 @@ class Portfolio:
     def _search(self, search: Search, rng: np.random.Generator) -> Outcome | None:
         """Short searches take turns with the complete methods, and a long one has what time they leave."""
         wide, incumbent, budget = self._wide, self._incumbent, self._budget
+        budget.spend(2 * least_seconds(wide.graph))
+        self._share_patience(search)
         if wide.graph.hard and not search.proved:
             self._run(partial(information_set, log_beliefs=search.run.beliefs.log_marginals), _INFORMATION_SET, budget)
             search.adopt(incumbent)
@@ -159,9 +161,15 @@ class Portfolio:
         if incumbent.proved:
             return Outcome.of(incumbent)
         search.adopt(incumbent)
+        self._share_patience(search)
         everyone = np.ones(wide.graph.size, dtype=np.bool_)
         orders = Orders(wide.graph, wide.conditions, self._request.budget, wide.best_order, wide.refused, everyone)
         return improve_search(search, orders, self._request, rng)
+
+    def _share_patience(self, search: Search) -> None:
+        """With no time limit, the search has no more than the other methods have left."""
+        if self._budget.counted:
+            search.count(max(search.seconds_left - max(self._budget.seconds_left, _LEAST_SEARCH), 0.0))
 
     def _meet_constraints(self, search: Search) -> None:
         """Local moves suit random constraints, and the SAT solver those with structure."""

@@ -62,7 +62,8 @@ class Method(ABC):
 class Outcome:
     """A `solution` for a posterior, and `states` for a best state. `log_weight` is that state's, or else ln Z.
 
-    `beliefs` are the messages of BP that led to the states.
+    `beliefs` are the messages of BP that led to the states. If those were `weighed`, their log weight is the sum of
+    the model's own terms, and no by-product of an engine's arithmetic.
     """
 
     trust: Answer
@@ -70,11 +71,14 @@ class Outcome:
     log_weight: float = math.nan
     states: Indices = field(default_factory=lambda: np.empty(0, dtype=np.int32))
     beliefs: Beliefs | None = None
+    weighed: bool = False
 
     @staticmethod
     def of(incumbent: Incumbent, **trust: Any) -> "Outcome":
         assert incumbent.states is not None
-        return Outcome(replace(incumbent.trust, **trust), log_weight=incumbent.log_weight, states=incumbent.states)
+        return Outcome(
+            replace(incumbent.trust, **trust), log_weight=incumbent.log_weight, states=incumbent.states, weighed=True
+        )
 
     @property
     def posterior(self) -> Solution:

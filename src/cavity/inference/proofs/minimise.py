@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from cavity._core.arrays import Bools, Indices
 from cavity._core.budget import Budget
@@ -178,6 +176,9 @@ class Minimiser:
         net, arities = self._net, np.diff(self._net.starts)
         self._budget.spend(cost_model.SPLITTING + cost_model.SPLITTING_MEMBER * len(net.members))
         pairs = net.members, net.members[net.starts[:-1]].repeat(arities)
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import connected_components
+
         count, labels = connected_components(csr_array((np.ones(len(pairs[0])), pairs), shape=(net.size, net.size)))
         if count == 1:
             return None

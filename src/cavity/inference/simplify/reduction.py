@@ -29,6 +29,8 @@ _ROUNDS, _WORTH_ANOTHER = 12, 0.002
 # Propagation stops after it has looked at so many members of tables.
 _PROPAGATION_WORK = 2e8
 _PARITY_SECONDS = 1.0
+# The share of a time limit that the first round may take.
+_SHARE = 0.1
 # With no hard constraint, the observed variables are taken out only if they are more than this share.
 _WORTH_SLICING = 0.25
 
@@ -48,6 +50,8 @@ class Simplified:
 
 def simplify(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simplified | None:
     """None if there is nothing to gain. Raises `Impossible` if some variable is left no state."""
+    if not has_time_to_simplify(graph, budget):
+        return None
     found, size = None, graph.size
     if not budget.out_of_time and (kinds := recognised(graph)) is not graph:
         found, graph = Simplified(kinds, conditions, Substitution.identity(graph.cardinalities, graph.offsets)), kinds
@@ -65,6 +69,10 @@ def simplify(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simp
         if removed < _WORTH_ANOTHER * graph.size:
             break
     return found
+
+
+def has_time_to_simplify(graph: FactorGraph, budget: Budget) -> bool:
+    return cost_model.SIMPLIFYING_EDGE * sum(group.scopes.size for group in graph.groups) < _SHARE * budget.seconds_left
 
 
 def _step(graph: FactorGraph, conditions: Conditions, budget: Budget) -> Simplified | None:

@@ -1,8 +1,6 @@
 """Variables that the hard constraints tie together, so that the state of one gives those of the others."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from cavity._core.arrays import Bools, Ints
 from cavity._core.budget import ranges
@@ -32,6 +30,9 @@ def equivalent_states(graph: FactorGraph, allowed: Bools) -> Ints | None:
                 effects.append(other[rows, partners[rows, states].argmax(axis=1)])
     if not sum(map(len, causes)):
         return None
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     arrows = np.concatenate(causes), np.concatenate(effects)
     implications = coo_array((np.ones(len(arrows[0]), dtype=np.bool_), arrows), shape=(len(allowed),) * 2)
     count, labels = connected_components(implications, connection="strong")

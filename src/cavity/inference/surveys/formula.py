@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from cavity._core.arrays import Floats, Indices
 from cavity._core.errors import Impossible, TooLargeError
@@ -43,6 +42,8 @@ class Formula:
     def occurrences(self) -> tuple[Indices, Indices]:
         """The clauses that each literal is in: where its run starts, and all the runs."""
         marks = np.ones(len(self.literals), dtype=np.bool_)
+        from scipy import sparse
+
         columns = sparse.csr_array((marks, self.literals, self.starts), shape=(len(self), 2 * self.size)).tocsc()
         return columns.indptr.astype(np.int32, copy=False), columns.indices.astype(np.int32, copy=False)
 

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from cavity._core.arrays import Floats, Indices, frozen
 from cavity._core.budget import Budget
@@ -40,6 +39,8 @@ class SurveySolution(Solution):
     def marginals(self) -> Floats:  # type: ignore[override]
         if self._trivial:
             return self._bethe.marginals
+        from scipy.special import softmax
+
         own = softmax(log_prior(self.graph, self.conditions).logs.reshape(-1, 2), axis=1)
         return np.asarray(self.biases[:, :2] + self.biases[:, 2:] * own).ravel()
 

@@ -95,3 +95,22 @@ def test_the_command_and_the_plot_say_what_is_counted(run, tmp_path):
     figure = rates.plot()
     pyplot.close(figure)
     assert figure.axes[0].get_ylabel() == "logical error rate"
+
+
+@pytest.mark.parametrize(
+    ("stabilisers", "pauli"),
+    [
+        (codes.toric(8), (0.0005, 0.099, 0.0005)),
+        (codes.bivariate_bicycle(12, 6, "x^3+y+y^2", "y^3+x+x^2"), (0.004, 0.08, 0.004)),
+    ],
+)
+def test_the_default_is_not_misled_where_y_errors_dominate(stabilisers, pauli):
+    # Splitting Y into X and Z fails on some 80 and 25 of these shots, and Relay on a few at most.
+    assert codes.simulate(codes.css(*stabilisers, pauli=pauli), max_frames=1000, rng=0).frame_errors[0] <= 8
+
+
+def test_one_known_edge_leaves_a_shot_its_confidence(rng):
+    code = codes.css(*codes.toric(6), depolarizing=0.08)
+    priors = np.where(np.arange(code.n) == 0, 0.0, code.priors)
+    out = codes.Decoder(code).decode_syndromes(code.syndrome(rng.random((50, code.n)) < priors), priors=priors)
+    assert (out.valid.all(), out.errors[:, 0].any(), np.median(out.confidence) > 2) == (True, False, True)

@@ -100,11 +100,12 @@ def choose_method(
     if name is None and not given:
         return None
     # The options are those of BP, so they select the kind of BP that suits the code.
+    named = name or "the default"
     name = name or (DecoderName.RELAY if code.observables.shape[0] else DecoderName.SUM_PRODUCT)
     for option in given:
         if option not in _OPTIONS_OF[name]:
             owners = " or ".join(owner for owner, owned in _OPTIONS_OF.items() if option in owned)
-            raise ValueError(f"--{option.replace('_', '-')} is an option of --method {owners}, not of {name}")
+            raise ValueError(f"--{option.replace('_', '-')} is an option of --method {owners}, not of {named}")
     if name is DecoderName.OSD:
         usual = cv.codes.OSD()
         order = given.pop("osd_order", usual.order)

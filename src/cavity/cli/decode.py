@@ -17,6 +17,8 @@ from cavity.cli.text import as_csv, as_json, as_table
 commands = typer.Typer()
 
 # A model has thousands of possible faults and a shot has few, so an error is written as the places of its ones.
+# JSON has no infinities.
+_SUREST = 1e9
 _SPARSE = "error_positions"
 
 
@@ -84,7 +86,7 @@ def decode(
             fired = read_syndromes(input_file, code, input_format, appended=appended_observables)
             shots = decoder.decode_syndromes(fired, priors=prior, keep_llrs=False, progress=progress)
             valid, sweeps = shots.valid, shots.sweeps
-            odds = {"confidence": shots.confidence.round(3).tolist()} if confidence else {}
+            odds = {"confidence": shots.confidence.clip(-_SUREST, _SUREST).round(3).tolist()} if confidence else {}
             answers = ({"observables": shots.observables} if shots.observables.size else {}) | {_SPARSE: shots.errors}
         else:
             frames = decoder.decode(read_llrs(input_file, code, input_format), keep_llrs=False, progress=progress)

@@ -21,9 +21,7 @@ def general_confidence(code: Code, batch: Batch, answers: Answers) -> Floats:
         return confidence
     if not code.observables.shape[0]:
         code = Code(code.matrix, observables=eye_array(code.n, dtype=np.uint8))
-    llrs = batch.llrs[valid] if len(batch.llrs) > 1 else batch.llrs
-    syndromes = None if batch.syndromes is None else batch.syndromes[valid]
-    second = ConsensusEngine(code).decode(batch._replace(llrs=llrs, syndromes=syndromes, progress=None))
+    second = ConsensusEngine(code).decode(batch.only(valid))
     assert second.confidence is not None
     flips = (csr_array(answers.bits)[valid] + csr_array(second.bits)) @ code.observables.T
     flips.data &= 1

@@ -36,6 +36,11 @@ class Batch(NamedTuple):
     def frames(self) -> int:
         return len(self.llrs if self.syndromes is None else self.syndromes)
 
+    def only(self, rows: Ints) -> "Batch":
+        """Some of the frames, for a second engine."""
+        llrs = self.llrs[rows] if len(self.llrs) > 1 else self.llrs
+        return Batch(llrs, None if self.syndromes is None else self.syndromes[rows], False, self.threads, None)
+
 
 @dataclass(slots=True)
 class Answers:

@@ -66,9 +66,9 @@ class _Place(NamedTuple):
 
 
 class Windows(Engine):
-    """`window` is a number of rounds, or (rounds, step). With no `method`, each window takes the default."""
+    """`window` is a number of rounds, or (rounds, step)."""
 
-    def __init__(self, code: Code, method: Method | None, window: Window) -> None:
+    def __init__(self, code: Code, method: Method, window: Window) -> None:
         size, step = _size_and_step(window)
         if code.rounds is None:
             raise ValueError(

@@ -1,9 +1,8 @@
 """The options and the engine of the consensus decoder."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,12 @@ from cavity._core.arrays import Indices, Ints
 from cavity._core.budget import Budget, ranges
 from cavity._core.jit import unchecked
 from cavity.codes.code import Code
+from cavity.codes.decoders.composites import parts_mislead
 from cavity.codes.decoders.consensus.members import members_bytes
 from cavity.codes.decoders.consensus.search import Search, Shots, new_search, search
 from cavity.codes.decoders.consensus.splitting import SplitCode, split_code
 from cavity.codes.decoders.engine import Answers, Batch, Engine, Method, require_valid
+from cavity.codes.decoders.sharing import share_ranges
 
 # Fewer bits than this are returned as an array, which is quicker to make than a sparse one.
 _DENSE_BITS = 1 << 20
@@ -52,33 +53,12 @@ class ConsensusEngine(Engine):
         if len(turns) < 2 and batch.progress is None:
             parts = [self._turn(batch, 0, count, lambda _: True)]
         else:
-            parts = self._in_turns(batch, turns or [(0, 0)])
+            Budget().reserve(count * (self._observables + 32), f"decoding {count} frames", "decode fewer at a time")
+            parts = share_ranges(partial(self._turn, batch), turns or [(0, 0)], batch, "decoding")
         frames, faults, *rest = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         observables, valid, sweeps, confidence = rest
         bits = _parities(frames, faults, (count, self._code.n))
         return Answers(bits, valid, sweeps, None, observables, confidence if self._observables else None)
-
-    def _in_turns(self, batch: Batch, turns: list[tuple[int, int]]) -> list[tuple[Any, ...]]:
-        failed, lock, done = threading.Event(), threading.Lock(), 0
-
-        def going(finished: int) -> bool:
-            nonlocal done
-            with lock:
-                done += finished
-                budget.report("decoding", done, batch.frames)
-            return not failed.is_set()
-
-        def work(turn: tuple[int, int]) -> tuple[Any, ...]:
-            try:
-                return self._turn(batch, *turn, going)
-            except BaseException:
-                failed.set()
-                raise
-
-        with Budget(threads=batch.threads, progress=batch.progress) as budget:
-            size = batch.frames * (self._observables + 32)
-            budget.reserve(size, f"decoding {batch.frames} frames", "decode fewer at a time")
-            return budget.map(work, turns)
 
     def _turn(self, batch: Batch, start: int, stop: int, going: Callable[[int], bool]) -> tuple[Any, ...]:
         llrs = batch.llrs if len(batch.llrs) == 1 else batch.llrs[start:stop]
@@ -101,13 +81,22 @@ class _Searcher:
         Budget().reserve(members_bytes(code), "decoding this code")
         self.code, self._spare = code, list[tuple[Search, Any]]()
         self._kernel: Callable[..., None] | None = None
+        self._judged: tuple[Any, Any] = None, None
 
     def serves(self, llrs: Any) -> Any:
-        """Whether each row allows the split: a fault that may happen must have no half that is known."""
-        if np.isfinite(llrs).all():
-            return np.ones(len(llrs), np.bool_)
-        known, code = np.isinf(llrs), self.code
-        return ~(known[:, code.faults[code.partners.columns]] & ~known[:, code.pair_faults]).any(axis=1)
+        """Whether each row allows the split. A fault that may happen must have no half that is known."""
+        last, verdict = self._judged
+        if last is None or not np.array_equal(last, llrs):
+            code, chances = self.code, np.exp(-np.abs(llrs, dtype=np.float64))
+            own = code.faults.repeat(np.diff(code.partners.starts))
+            partners, known = code.faults[code.partners.columns], np.isinf(llrs)
+            stranded = (known[:, partners] & ~known[:, code.pair_faults]).any(axis=1)
+            # Each pair is listed from both its halves.
+            halves = np.maximum(chances[:, own], chances[:, partners])
+            verdict = ~(stranded | parts_mislead(chances[:, code.pair_faults], halves, 2 * chances.sum(axis=1)))
+            if len(llrs) == 1:
+                self._judged = llrs.copy(), verdict
+        return verdict
 
     def solve(self, shots: Shots, going: Callable[[int], bool]) -> Indices:
         """Fill the answers in, and return all the shots' faults. One that is listed twice did not happen."""

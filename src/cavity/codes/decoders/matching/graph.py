@@ -11,6 +11,7 @@ from cavity._core.arrays import Floats, Ints, Records, frozen
 from cavity._core.budget import ranges
 from cavity._core.jit import as_index, inline, kernel
 from cavity.codes.code import Code
+from cavity.codes.decoders.composites import parts_mislead
 from cavity.structure.gf2.rows import Bits, Places, SparseRows
 
 MOST_DETECTORS = 8
@@ -56,7 +57,9 @@ def is_graphlike(code: Code) -> bool:
     graph = graph_or_obstacle(code)
     if not isinstance(graph, Graph):
         return False
-    return not len(graph.rules) or (not _is_stranded(code, graph) and _tangled_share(code, graph) <= _TANGLED_SHARE)
+    if not len(graph.rules):
+        return True
+    return not _is_biased(code, graph) and _tangled_share(code, graph) <= _TANGLED_SHARE
 
 
 def graph_or_obstacle(code: Code) -> Graph | int:
@@ -73,11 +76,15 @@ def observable_keys(count: int) -> Ints:
     return np.random.PCG64(0).random_raw(count).view(np.int64)
 
 
-def _is_stranded(code: Code, graph: Graph) -> bool:
-    """Whether the priors allow a fault but rule out one of its parts, as when Y is the only error."""
-    counts, uncertain = np.diff(graph.parts.starts), _typical_priors(code) > _NEVER
-    alone = graph.parts.columns[(uncertain & (counts == 1)).repeat(counts)]
-    return not np.isin(graph.parts.columns[uncertain.repeat(counts)], alone).all()
+def _is_biased(code: Code, graph: Graph) -> bool:
+    """Whether the priors rule out a part of a fault that they allow, or favour Y errors far above X and Z."""
+    counts, priors = np.diff(graph.parts.starts), _typical_priors(code)
+    owners, alone = np.arange(code.n).repeat(counts), np.zeros(len(graph.edges))
+    np.maximum.at(alone, graph.parts.columns, np.where(counts == 1, priors, 0.0)[owners])
+    of_parts, likeliest = alone[graph.parts.columns], np.zeros(code.n)
+    np.maximum.at(likeliest, owners, of_parts)
+    stranded = (of_parts[priors[owners] > _NEVER] <= _NEVER).any()
+    return bool(stranded or parts_mislead(priors[counts > 1], likeliest[counts > 1], priors.sum()))
 
 
 def _tangled_share(code: Code, graph: Graph) -> float:

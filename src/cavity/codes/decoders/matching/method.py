@@ -1,9 +1,8 @@
 """The method `Matching`, and its engine, which hands ranges of shots to threads."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from cavity._core.arrays import Floats, frozen, whole_number
 from cavity._core.budget import Budget, ranges
 from cavity._core.jit import unchecked
 from cavity.codes.code import Code
+from cavity.codes.decoders.consensus.method import ConsensusEngine
 from cavity.codes.decoders.engine import Answers, Batch, Engine, Invalid, Method
 from cavity.codes.decoders.matching.balls import balls_bytes
 from cavity.codes.decoders.matching.ensemble import (
@@ -30,7 +30,7 @@ from cavity.codes.decoders.matching.ensemble import (
     new_workspace,
 )
 from cavity.codes.decoders.matching.graph import MOST_DETECTORS, Graph, graph_or_obstacle, observable_keys
-from cavity.codes.decoders.methods import OSD
+from cavity.codes.decoders.sharing import share_ranges
 from cavity.structure.gf2.rows import Places
 
 MOST_MEMBERS = 1024
@@ -112,17 +112,19 @@ class MatchingEngine(Engine):
             self._rescue(batch, np.flatnonzero(shots.stranded), answers)
         return answers
 
-    def confidence(self, batch: Batch, answers: Answers) -> Floats:
+    def confidence(self, batch: Batch, answers: Answers) -> Floats | None:
         """The weight of the best solution found with other observables, less that of the best with these.
 
-        It is zero for a shot that matching cannot explain, and infinite if no other observables are possible.
+        It is infinite if no other observables are possible.
         """
         if not self._observables:
-            return np.where(answers.valid, np.inf, 0.0)
+            return None
         flipped = self._flipped(answers.bits) if answers.observables is None else answers.observables
         claims = np.bitwise_xor.reduce(flipped * observable_keys(self._observables), axis=1)
         shots = self._shots(batch, _NO_BITS, claims, np.zeros(batch.frames))
-        self._work(batch, shots, "confidence")
+        if self._work(batch, shots, "confidence")[1]:
+            rows = np.flatnonzero(shots.stranded)
+            shots.confidence[rows] = self._general.decode(batch.only(rows)).confidence
         return shots.confidence
 
     def _flipped(self, bits: Any) -> Any:
@@ -130,13 +132,11 @@ class MatchingEngine(Engine):
 
     @cached_property
     def _general(self) -> Engine:
-        return OSD().engine(self.code)
+        return ConsensusEngine(self.code)
 
     def _rescue(self, batch: Batch, rows: Any, answers: Answers) -> None:
         """Priors that allow a fault but rule out one of its parts leave no graph to match on."""
-        llrs = batch.llrs[rows] if len(batch.llrs) > 1 else batch.llrs
-        syndromes = None if batch.syndromes is None else batch.syndromes[rows]
-        own = self._general.decode(batch._replace(llrs=llrs, syndromes=syndromes, keep_llrs=False))
+        own = self._general.decode(batch.only(rows))
         errors, kept = sparse.csr_array(own.bits), sparse.csr_array(answers.bits)
         order = np.arange(batch.frames)
         order[rows] = batch.frames + np.arange(len(rows))
@@ -169,24 +169,7 @@ class MatchingEngine(Engine):
         row = batch.llrs.tobytes() if len(batch.llrs) == 1 else None
         if count <= step and batch.progress is None:
             return self._work_through(shots, row, 0, count, lambda _: True)
-        done, lock, failed = 0, threading.Lock(), threading.Event()
-
-        def going(more: int) -> bool:
-            nonlocal done
-            with lock:
-                done += more
-                budget.report(stage, done, count)
-            return not failed.is_set()
-
-        def work(task: tuple[int, int]) -> tuple[list[Places], bool]:
-            try:
-                return self._work_through(shots, row, *task, going)
-            except BaseException:
-                failed.set()
-                raise
-
-        with Budget(threads=batch.threads, progress=batch.progress) as budget:
-            results = budget.map(work, ranges(count, step))
+        results = share_ranges(partial(self._work_through, shots, row), ranges(count, step), batch, stage)
         return [piece for listed, _ in results for piece in listed], any(stranded for _, stranded in results)
 
     def _work_through(

@@ -144,7 +144,7 @@ class Portfolio:
         wide, incumbent, budget = self._wide, self._incumbent, self._budget
         budget.spend(2 * least_seconds(wide.graph))
         self._share_patience(search)
-        if wide.graph.hard and not search.proved:
+        if wide.graph.hard and search.run is not None and not search.proved:
             self._run(partial(information_set, log_beliefs=search.run.beliefs.log_marginals), _INFORMATION_SET, budget)
             search.adopt(incumbent)
             self._meet_constraints(search)

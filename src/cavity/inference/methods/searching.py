@@ -55,11 +55,14 @@ def run_search(
 ) -> Outcome:
     """Start a search, and let `work` improve it or solve the model outright. Ctrl-C keeps the best state so far."""
     problem, rng = Problem.of(solver.graph, solver.conditions, request.budget), request.generator()
-    search = Search(problem, request.start(solver.graph), rng)
+    # With many labels max-product is slow, and does worse than the expansion moves that have gone before.
+    labelled = not (solver.graph.binary or solver.graph.hard or solver.graph.small)
+    search = Search(problem, request.start(solver.graph), rng, known.states if known and labelled else None)
     if known is not None:
         search.adopt(known)
-    trust = Answer(guarantee="bounded", method=name, exact_cost=solver.exact_cost, residuals=search.run.residuals)
-    beliefs = search.run.beliefs
+    trust = Answer(guarantee="bounded", method=name, exact_cost=solver.exact_cost)
+    beliefs = search.run.beliefs if search.run else None
+    trust = replace(trust, residuals=search.run.residuals) if search.run else trust
     try:
         if (exact := work(search, rng)) is not None:
             return exact

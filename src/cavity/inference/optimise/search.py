@@ -12,6 +12,7 @@ from cavity._core.budget import Budget
 from cavity.inference import cost_model
 from cavity.inference.bp.loopy.backtracking import has_time
 from cavity.inference.bp.loopy.engine import Problem, Start
+from cavity.inference.bp.loopy.run import Run
 from cavity.inference.incumbent import Incumbent, harmless
 from cavity.inference.optimise.annealing import Annealer
 from cavity.inference.optimise.clock import Clock
@@ -43,9 +44,14 @@ _LARGEST_REGION, _SMALLEST_BUCKET, _LARGEST_BUCKET = 10_000, 1 << 6, 1 << 18
 
 
 class Search:
-    """`best` is the best state so far, `upper` a bound on any state's log weight, and `run` the first max-product."""
+    """`best` is the best state so far, `upper` a bound on any state's log weight, and `run` the first max-product.
 
-    def __init__(self, problem: Problem, start: Start | None, rng: np.random.Generator) -> None:
+    Given a `first` state, it runs no max-product.
+    """
+
+    def __init__(
+        self, problem: Problem, start: Start | None, rng: np.random.Generator, first: Indices | None = None
+    ) -> None:
         self._budget, self._rng, self._land = problem.budget, rng, energy_table(problem)
         land, self.spins, self.upper = self._land, is_spin_glass(self._land), self._land.peak
         self._rounding = 0.0
@@ -53,12 +59,19 @@ class Search:
         self._default_seconds = float(np.clip(_SECONDS_PER_EDGE * len(land.strides), *_DEFAULT_SECONDS))
         self._slowness = _slowness(land)
         self._default_seconds /= self._slowness
+        self.run: Run | None = None
+        if first is None:
+            self._begin(problem, start)
+        else:
+            self.best = first.copy()
+
+    def _begin(self, problem: Problem, start: Start | None) -> None:
         with self._budget.within(self._budget.seconds_left / 2, self._budget.report) as stage:
             seconds = _MAX_PRODUCT_SHARE * self.seconds_left
             self.run, (self.best, *others) = reinforce(replace(problem, budget=stage), start, seconds)
             # Max-product's state was then chosen in haste. One greedy pass would not mend hard constraints.
             if not (has_time(problem.graph, stage, passes=2) or problem.graph.hard):
-                quench(land, self.best)
+                quench(self._land, self.best)
         self.count(
             min(
                 2 * _MAX_PRODUCT_SHARE * self._default_seconds + least_seconds(problem.graph) / self._slowness,

@@ -48,7 +48,7 @@ def read_lines(path: FilePath) -> Iterator[str]:
         if raw.peek().startswith(_GZIP):
             stream = _unpacked(os.fspath(path), raw if raw.seekable() else io.BytesIO(raw.read()))
         with _decoded(stream) as reader:
-            while lines := reader.readlines(1 << 16):
+            while lines := reader.readlines(1 << 14):
                 _checked(path, "".join(lines))
                 yield from lines
 

@@ -17,7 +17,7 @@ def random_sat():
 
     (small_ok, small), (large_ok, large) = (_solve(random_formula(n, 4.1)) for n in (10**5, 10**6))
     result = f"{large / small:.1f} times as long" if small_ok and large_ok else "not solved"
-    met = small_ok and large_ok and large <= 15 * small
+    met = small_ok and large_ok and large <= 12 * small
     yield Row(
         "random 3-SAT, 10⁶ variables at 4.1", seconds(large), f"{seconds(small)} for 10⁵", result, "about 10", met
     )

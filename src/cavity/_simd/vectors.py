@@ -312,18 +312,23 @@ def store_some(_typing: Any, array: Any, start: Any, value: Any, count: Any) -> 
 @builtin
 def transpose(_typing: Any, width: Any, source: Any, first: Any, target: Any, into: Any) -> Any:
     """Transpose the square of rows that starts at `first`, and store it from row `into` on."""
+    return transposing(width, source, target, width.lanes)
+
+
+def transposing(width: Any, source: Any, target: Any, run: int) -> Any:
+    """The signature and code that take `run` rows, and transpose each square of `run` lanes in them."""
     kind, lanes = VectorType(source.dtype, width.lanes), width.lanes
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def row(array_type: Any, place: Any, n: int) -> Any:
             return _row(context, builder, kind, array_type, place[0], builder.add(place[1], INDEX(n)))
 
-        vectors = [builder.load(row(source, args[1:3], n), align=1) for n in range(lanes)]
+        vectors = [builder.load(row(source, args[1:3], n), align=1) for n in range(run)]
         # Interleaving the two halves, once for each bit of an index, swaps the row's index with the lane's.
-        zipped = [n // 2 + lanes * (n % 2) for n in range(2 * lanes)]
-        halves = [ir.VectorType(ir.IntType(32), lanes)(half) for half in (zipped[:lanes], zipped[lanes:])]
-        for _ in range(lanes.bit_length() - 1):
-            pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :], strict=True)
+        zipped = [n - n % run + n % run // 2 + lanes * (n % 2) for n in range(lanes)]
+        halves = [ir.VectorType(ir.IntType(32), lanes)([n + half for n in zipped]) for half in (0, run // 2)]
+        for _ in range(run.bit_length() - 1):
+            pairs = zip(vectors[: run // 2], vectors[run // 2 :], strict=True)
             vectors = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
         for n, vector in enumerate(vectors):
             builder.store(vector, row(target, args[3:], n), align=1)

@@ -173,6 +173,23 @@ class WholeSolution(Solution):
         return {}
 
 
+class JointSolution(WholeSolution):
+    """A solution that finds the joints of any scopes, and answers the other questions from those."""
+
+    @abstractmethod
+    def _joints(self, scopes: Indices) -> Floats:
+        """For (m, k) scopes of one shape."""
+
+    def joint(self, variables: list[int]) -> Floats:
+        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
+
+    def correlations(self, first: Indices, second: Indices) -> Floats:
+        return spin_correlation(self._joints(np.column_stack([first, second]))) if len(first) else np.empty(0)
+
+    def group_beliefs(self, group: int, rows: Ints) -> Floats:
+        return self._joints(self.graph.groups[group].scopes[rows])
+
+
 class PassedSolution(WholeSolution):
     """A solution that is a set of messages on the factor graph itself."""
 

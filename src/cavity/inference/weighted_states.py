@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cavity._core.arrays import Floats, Indices, Ints
+from cavity._core.arrays import Floats, Indices
 from cavity._core.budget import Budget, ranges
 from cavity.inference.beliefs import mean_energy
-from cavity.inference.solution import Sampling, WholeSolution, spin_correlation
+from cavity.inference.solution import JointSolution, Sampling
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
 _ENTRIES_AT_A_TIME = 1 << 16
 
 
-class WeightedStates(WholeSolution):
+class WeightedStates(JointSolution):
     """`states` is (samples, variables), and `weights` sum to 1. They may be only some of those behind `sampling`."""
 
     def __init__(
@@ -52,15 +52,6 @@ class WeightedStates(WholeSolution):
         for weights, states in self._in_turns(sum(block.scopes.size + 1 for block in blocks)):
             total -= sum(float(weights @ block.log_weights(states[:, block.scopes]).sum(axis=-1)) for block in blocks)
         return total
-
-    def joint(self, variables: list[int]) -> Floats:
-        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
-
-    def correlations(self, first: Indices, second: Indices) -> Floats:
-        return spin_correlation(self._joints(np.column_stack([first, second]))) if len(first) else np.empty(0)
-
-    def group_beliefs(self, group: int, rows: Ints) -> Floats:
-        return self._joints(self.graph.groups[group].scopes[rows])
 
     def _joints(self, scopes: Indices) -> Floats:
         shape = self.graph.cardinalities[scopes[0]].tolist()

@@ -1,6 +1,5 @@
 """The best state of a wide model: simplify it, and give each component to the methods that its structure allows."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from cavity.inference.auto.division import divide, hasty, thorough
@@ -33,24 +32,19 @@ def by_minimum_cut(graph: FactorGraph, conditions: Conditions, request: Request)
     return Outcome.of(incumbent) if incumbent.proved else None
 
 
-def best_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcome:
-    """`planned` says that the junction tree has been given all the time that it may have."""
-
+def best_of_wide(wide: WideSolver, request: Request) -> Outcome:
     def solve(graph: FactorGraph, conditions: Conditions) -> Outcome:
         # Recognising a wide kind brings helper variables, which the order lacks.
         order = wide.best_order if graph is wide.graph else None
         if graph.size == wide.graph.size:
-            return _Optimised(graph, conditions, wide.refused, order, planned=planned).solve(request)
+            return _Optimised(graph, conditions, wide.refused, order, planned=wide.planned).solve(request)
         return divide(graph, conditions, hasty(graph, request), partial(_Optimised, planned=False)).solve(request)
 
     return through_simplified(wide.graph, wide.conditions, request.budget, solve)
 
 
-@dataclass(frozen=True)
 class _Optimised(WideSolver):
     """A part that is as simple as it will get."""
-
-    planned: bool = True
 
     def solve(self, request: Request) -> Outcome:
         graph, conditions = self.graph, self.conditions
@@ -62,5 +56,5 @@ class _Optimised(WideSolver):
         # Its many methods would add a tenth to the start of every program.
         from cavity.inference.auto.portfolio import Portfolio
 
-        wide = WideSolver(graph, conditions, self.refused, self.best_order if graph is self.graph else None)
-        return Portfolio(wide, request, planned=self.planned).solve()
+        order = self.best_order if graph is self.graph else None
+        return Portfolio(WideSolver(graph, conditions, self.refused, order, planned=self.planned), request).solve()

@@ -1,6 +1,5 @@
 """The automatic method: what is plainly easy, then what the structure allows, then each component by its cost."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from cavity.inference.auto.best_state import best_of_wide, by_minimum_cut
@@ -47,15 +46,12 @@ def cheapest(graph: FactorGraph, conditions: Conditions, request: Request) -> So
     return by_components(graph, conditions, request, StructuredSolver)
 
 
-@dataclass(frozen=True)
 class StructuredSolver(WideSolver):
-    """Looks for structure in a wide part before it estimates. If not `planned`, the part was refused in haste."""
-
-    planned: bool = True
+    """Looks for structure in a wide part before it estimates."""
 
     def solve(self, request: Request) -> Outcome:
         if request.question == "best_state":
-            return best_of_wide(self, request, planned=self.planned)
+            return best_of_wide(self, request)
         if request.planning or (self.planned and not (self.graph.hard or request.insists)):
             return super().solve(request)
-        return sums_of_wide(self, request, planned=self.planned)
+        return sums_of_wide(self, request)

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from cavity._core.errors import OutOfTime, TooLargeError
@@ -42,25 +42,20 @@ def is_formula_like(graph: FactorGraph, conditions: Conditions) -> bool:
     return graph.hard and not any(is_soft(group, conditions.beta).any() for group in graph.groups)
 
 
-def sums_of_wide(wide: WideSolver, request: Request, *, planned: bool) -> Outcome:
-    """`planned` says that the junction tree has been given all the time that it may have."""
-
+def sums_of_wide(wide: WideSolver, request: Request) -> Outcome:
     if not (request.insists or has_time_to_simplify(wide.graph, request.budget)):
         return WideSolver.solve(wide, request)
 
     def solve(graph: FactorGraph, conditions: Conditions) -> Outcome:
-        if planned and graph is wide.graph:
+        if wide.planned and graph is wide.graph:
             return _Constrained(graph, conditions, wide.refused, wide.best_order).solve(request)
         return divide(graph, conditions, hasty(graph, request), partial(_Constrained, planned=False)).solve(request)
 
     return through_simplified(wide.graph, wide.conditions, request.budget, solve)
 
 
-@dataclass(frozen=True)
 class _Constrained(WideSolver):
     """A part that is as simple as it will get."""
-
-    planned: bool = True
 
     def solve(self, request: Request) -> Outcome:
         graph, conditions = self.graph, self.conditions

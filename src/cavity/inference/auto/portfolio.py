@@ -56,10 +56,8 @@ _OUT_OF_REACH = 3e3
 
 
 class Portfolio:
-    """`planned` says that the junction tree has been given all the time that it may have."""
-
-    def __init__(self, wide: WideSolver, request: Request, *, planned: bool) -> None:
-        self._wide, self._request, self._planned, self._rng = wide, request, planned, request.generator()
+    def __init__(self, wide: WideSolver, request: Request) -> None:
+        self._wide, self._request, self._rng = wide, request, request.generator()
         self._incumbent = Incumbent(wide.graph, wide.conditions)
         self._budget = request.budget.patient(_PATIENCE * request.patience)
         self._prover = Prover(self._incumbent, self._budget)
@@ -127,7 +125,7 @@ class Portfolio:
 
     def _by_junction_tree(self) -> Outcome | None:
         wide, request = self._wide, self._request
-        if self._planned or request.budget.out_of_time or wide.refused.seconds > _OUT_OF_REACH * request.seconds:
+        if wide.planned or request.budget.out_of_time or wide.refused.seconds > _OUT_OF_REACH * request.seconds:
             return None
         solver = divide(wide.graph, wide.conditions, thorough(request), WideSolver)
         if (refused := solver.exact_cost) is not None:

@@ -28,6 +28,8 @@ _MARGIN = 0.5
 class WideSolver(Solver):
     """`refused` is the price of an exact answer, by `best_order` if one was found.
 
+    `planned` says that the junction tree has been given all the time that it may have, and was not refused in haste.
+
     A plan's solver is `repeated`, and `benign` then keeps for some βs whether its couplings are too weak to trouble BP.
     """
 
@@ -35,6 +37,7 @@ class WideSolver(Solver):
     best_order: Indices | None
     repeated: bool = False
     benign: dict[float, bool] = field(default_factory=dict)
+    planned: bool = True
 
     name = "bp"
 

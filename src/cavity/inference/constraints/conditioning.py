@@ -17,7 +17,7 @@ from cavity.inference.constraints.encoding import encode, is_soft
 from cavity.inference.constraints.formula import FALSE, TRUE, holds
 from cavity.inference.constraints.search import Steps, finish, preferred_states
 from cavity.inference.cost_model import format_seconds
-from cavity.inference.solution import WholeSolution, spin_correlation
+from cavity.inference.solution import JointSolution
 from cavity.models.conditions import Conditions
 from cavity.structure.graph import FactorGraph
 
@@ -79,7 +79,7 @@ def _representatives(counts: Counts, most: float) -> Steps[Indices]:
     return np.where(literals == signed[places], 1, -1).astype(np.int32) * signed[classes[places]]
 
 
-class CountedSolution(WholeSolution):
+class CountedSolution(JointSolution):
     """Every further question starts the counter again. `seconds_each` is what one count took."""
 
     def __init__(
@@ -109,15 +109,6 @@ class CountedSolution(WholeSolution):
                 logs = np.nan_to_num(group.take(rows).log_tables(), neginf=0.0)
                 terms.append(-(self.group_beliefs(number, rows) * logs).sum())
         return math.fsum(terms)
-
-    def joint(self, variables: list[int]) -> Floats:
-        return np.asarray(self._joints(np.array([variables], dtype=np.int32))[0])
-
-    def correlations(self, first: Indices, second: Indices) -> Floats:
-        return spin_correlation(self._joints(np.column_stack([first, second]))) if len(first) else np.empty(0)
-
-    def group_beliefs(self, group: int, rows: Ints) -> Floats:
-        return self._joints(self.graph.groups[group].scopes[rows])
 
     def sample(self, count: int, rng: np.random.Generator, budget: Budget) -> Indices | None:
         """The samples that agree so far are shared among the next variable's states, by their counts."""

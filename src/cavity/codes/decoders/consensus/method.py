@@ -16,13 +16,13 @@ from cavity.codes.decoders.consensus.members import members_bytes
 from cavity.codes.decoders.consensus.search import Search, Shots, new_search, search
 from cavity.codes.decoders.consensus.splitting import SplitCode, split_code
 from cavity.codes.decoders.engine import Answers, Batch, Engine, Method, require_valid
+from cavity.codes.decoders.pipeline import NO_SYNDROMES
 from cavity.codes.decoders.sharing import share_ranges
 
 # Fewer bits than this are returned as an array, which is quicker to make than a sparse one.
 _DENSE_BITS = 1 << 20
 # A thread takes shots in turns of about this many edges, and frames' own LLRs are converted as many at a time.
 _EDGES_IN_A_TURN = 1 << 19
-_NO_SYNDROMES = np.empty((0, 0), dtype=np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class ConsensusEngine(Engine):
         if splits.any() and not splits.all():
             parts = [self._turn(batch, frame, frame + 1, going) for frame in range(start, stop)]
             return tuple(map(np.concatenate, zip(*parts, strict=True)))
-        count, syndromes = stop - start, _NO_SYNDROMES if batch.syndromes is None else batch.syndromes[start:stop]
+        count, syndromes = stop - start, NO_SYNDROMES if batch.syndromes is None else batch.syndromes[start:stop]
         observables, counts = np.zeros((count, self._observables), np.uint8), np.zeros((2, count), np.int64)
         answers = observables, np.zeros(count, np.bool_), counts[1], np.zeros(count)
         shots = Shots(llrs.astype(np.float64), syndromes.copy(), counts[0], *answers)

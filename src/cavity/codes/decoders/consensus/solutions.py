@@ -12,8 +12,9 @@ import numpy as np
 from cavity._core.arrays import Floats, Indices, Ints
 from cavity._core.jit import as_index, inline, separate
 from cavity.codes.decoders.consensus.costs import Costs
-from cavity.codes.decoders.consensus.splitting import SplitCode, root_of
+from cavity.codes.decoders.consensus.splitting import SplitCode
 from cavity.codes.decoders.subsets import Subset, clear, has, new_subset, tidy, toggle
+from cavity.structure.components import leader_of
 from cavity.structure.gf2.rows import Bits
 
 # A smaller saving, as a share of the typical cost, is rounding.
@@ -145,7 +146,7 @@ def _differences(code: SplitCode, found: Subset, solution: Solution, cycles: Cyc
         for e in range(code.columns.starts[j], code.columns.starts[j + 1]):
             check = code.columns.columns[e]
             if cycles.visitors[check] >= 0:
-                parents[root_of(parents, as_index(cycles.visitors[check]))] = k
+                parents[leader_of(parents, as_index(cycles.visitors[check]))] = k
             cycles.visitors[check] = k
             cycles.odd[check] ^= 1
     for k in range(size if linked else 0):
@@ -154,9 +155,9 @@ def _differences(code: SplitCode, found: Subset, solution: Solution, cycles: Cyc
             b = as_index(code.partners.columns[e])
             if has(found, b) == has(found, j) and has(solution.bits, b) == has(solution.bits, j):
                 other_k = as_index(cycles.visitors[code.columns.columns[code.columns.starts[b]]])
-                parents[root_of(parents, other_k)] = root_of(parents, k)
+                parents[leader_of(parents, other_k)] = leader_of(parents, k)
     for k in range(size):
-        root = root_of(parents, k)
+        root = leader_of(parents, k)
         if root != k:
             cycles.following[k], cycles.following[root] = cycles.following[root], k
     return size

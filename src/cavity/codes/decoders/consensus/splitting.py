@@ -13,6 +13,7 @@ from cavity._core.arrays import Bools, Indices, Ints
 from cavity._core.budget import ranges
 from cavity._core.jit import as_index, inline, kernel
 from cavity.codes.code import Code
+from cavity.structure.components import leader_of
 from cavity.structure.gf2.rows import SparseRows
 
 # A fault that meets more classes than this is not searched for halves.
@@ -109,7 +110,7 @@ def _classify(
         count = everything = ways = chosen = most = 0
         for e in range(whole.starts[f], whole.starts[f + 1]):
             check, k = as_index(whole.columns[e]), 0
-            root = root_of(classes, check)
+            root = leader_of(classes, check)
             while k < min(count, _MOST_CLASSES) and roots[k] != root:
                 k += 1
             if k == _MOST_CLASSES:
@@ -133,15 +134,7 @@ def _classify(
         for k in range(min(count, _MOST_CLASSES) if ways < 2 else 0):
             for other in range(k):
                 if chosen >> k & 1 == chosen >> other & 1:
-                    classes[root_of(classes, roots[k])] = root_of(classes, roots[other])
-
-
-@inline
-def root_of(parents: Ints, i: int) -> int:
-    while parents[i] != i:
-        parents[i] = parents[parents[i]]
-        i = parents[i]
-    return i
+                    classes[leader_of(classes, roots[k])] = leader_of(classes, roots[other])
 
 
 @inline

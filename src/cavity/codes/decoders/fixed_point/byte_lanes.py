@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cavity._core.arrays import Bools, Ints, Records, Singles
+from cavity._core.arrays import Ints, Records, Singles
 from cavity._core.jit import inline, kernel, separate
 from cavity._simd import atomics
 from cavity._simd.saturating import RUN, transpose_runs
@@ -20,10 +19,9 @@ from cavity.codes.decoders.fixed_point.quantiser import (
     write_llrs,
 )
 from cavity.codes.decoders.fixed_point.sweep import ByteMessages, halve, satisfied, saturated, sweep
-from cavity.structure.gf2.rows import Bits, SparseRows
+from cavity.codes.decoders.pipeline import SAW_INVALID, TAKEN, Frames
+from cavity.structure.gf2.rows import SparseRows
 
-# The entries of `ByteFrames.counters`. The second is set by an LLR that is NaN, or a syndrome bit above 1.
-TAKEN, SAW_INVALID = range(2)
 # A frame is looked at for saturation once in this many sweeps, by which most are solved.
 _PATIENCE = 4
 
@@ -43,18 +41,6 @@ class ByteRule(NamedTuple):
     max_sweeps: int
     early_stop: bool
     lone_bits: bool
-
-
-class ByteFrames(NamedTuple):
-    """`llrs` may have one row for all frames. `syndromes` and `beliefs` may be empty."""
-
-    llrs: NDArray[Any]
-    syndromes: Bits
-    bits: Bits
-    beliefs: Singles
-    valid: Bools
-    sweeps: Ints
-    counters: Ints
 
 
 class ByteWorkspace(NamedTuple):
@@ -98,7 +84,7 @@ def new_workspace(width: Width, matrix: SparseRows, n: int, layered: bool) -> By
 
 @kernel
 def run_byte_lanes(
-    width: Width, matrix: SparseRows, rule: ByteRule, batch: ByteFrames, space: ByteWorkspace, turns: int
+    width: Width, matrix: SparseRows, rule: ByteRule, batch: Frames, space: ByteWorkspace, turns: int
 ) -> bool:
     """Sweep up to `turns` times, and say whether frames are still in the lanes."""
     lanes, state, count = space.lanes, space.messages, len(batch.valid)
@@ -134,7 +120,7 @@ def _advance(
     width: Width,
     matrix: SparseRows,
     rule: ByteRule,
-    batch: ByteFrames,
+    batch: Frames,
     space: ByteWorkspace,
     busy: int,
     fresh: int,
@@ -183,7 +169,7 @@ def _offset(rule: ByteRule, step: float) -> np.uint8:
 
 
 @inline
-def _stage(batch: ByteFrames, space: ByteWorkspace, frame: int, lane: int) -> bool:
+def _stage(batch: Frames, space: ByteWorkspace, frame: int, lane: int) -> bool:
     """Put a frame in its lane's rows, and say whether its syndrome is made of bits."""
     word, parities, wrong = space.words[lane], space.parities[lane], 0
     for run in range(len(word) // RUN):
@@ -198,7 +184,7 @@ def _stage(batch: ByteFrames, space: ByteWorkspace, frame: int, lane: int) -> bo
 
 
 @inline
-def _hand_over(width: Width, form: Format, batch: ByteFrames, space: ByteWorkspace, finished: int, fresh: int) -> None:
+def _hand_over(width: Width, form: Format, batch: Frames, space: ByteWorkspace, finished: int, fresh: int) -> None:
     if fresh and len(batch.syndromes):
         _swap(width, space.messages.syndromes, space.parities, fresh, space.block)
     left = finished | fresh

@@ -13,9 +13,6 @@ from cavity._simd.saturating import byte_width
 from cavity.codes.code import Code
 from cavity.codes.decoders.engine import Answers, Batch, Engine, Invalid
 from cavity.codes.decoders.fixed_point.byte_lanes import (
-    SAW_INVALID,
-    TAKEN,
-    ByteFrames,
     ByteRule,
     ByteWorkspace,
     new_workspace,
@@ -23,6 +20,7 @@ from cavity.codes.decoders.fixed_point.byte_lanes import (
     workspace_bytes,
 )
 from cavity.codes.decoders.fixed_point.quantiser import Format
+from cavity.codes.decoders.pipeline import NO_SYNDROMES, SAW_INVALID, TAKEN, Frames
 from cavity.codes.decoders.sharing import share_frames
 
 # One call of the kernel updates about this many edges of all lanes: some tens of milliseconds.
@@ -31,7 +29,6 @@ _EDGES_IN_A_CALL = 1 << 22
 _EDGES_FOR_A_BIT = 16
 # A further thread is worth starting for this many edges of one frame's sweep.
 _EDGES_FOR_A_THREAD = 1 << 20
-_NO_SYNDROMES = np.empty((0, 0), dtype=np.uint8)
 
 
 class FixedPointEngine(Engine):
@@ -60,12 +57,12 @@ class FixedPointEngine(Engine):
             raise Invalid
         return Answers(frames.bits, frames.valid, frames.sweeps, frames.beliefs if batch.keep_llrs else None)
 
-    def _share_out(self, frames: ByteFrames, budget: Budget) -> None:
+    def _share_out(self, frames: Frames, budget: Budget) -> None:
         count, work = len(frames.valid), partial(self._work_through, frames)
         threads = count * self._edges // _EDGES_FOR_A_THREAD + 1
         share_frames(work, lambda: int(frames.counters[TAKEN]), count, self._width.lanes, threads, budget)
 
-    def _work_through(self, frames: ByteFrames, going: Callable[[], bool]) -> None:
+    def _work_through(self, frames: Frames, going: Callable[[], bool]) -> None:
         """Take frames from the batch until none is left."""
         try:
             space = self._spare.pop()
@@ -83,11 +80,11 @@ class FixedPointEngine(Engine):
         self._spare.append(space)
 
 
-def _new_frames(batch: Batch) -> ByteFrames:
+def _new_frames(batch: Batch) -> Frames:
     count, n = batch.frames, batch.llrs.shape[1]
-    return ByteFrames(
+    return Frames(
         batch.llrs,
-        _NO_SYNDROMES if batch.syndromes is None else batch.syndromes,
+        NO_SYNDROMES if batch.syndromes is None else batch.syndromes,
         np.empty((count, n), np.uint8),
         np.empty((count * batch.keep_llrs, n), np.float32),
         np.empty(count, np.bool_),

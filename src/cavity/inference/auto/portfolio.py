@@ -49,6 +49,8 @@ _TOO_SLOW = 3
 _BEFORE_A_TREE = 0.1
 # The local search has this share before the prover's later turns.
 _FIRST_SEARCH = 0.05
+# No turn beside the SAT solver takes more of the search's time than this.
+_LONGEST_REPAIR = 0.2
 # In fewer seconds than this, looking for a drawing in the plane would take too much from the search.
 _LEAST_FOR_MATCHING = 0.2
 # No longer search for an order makes a junction tree so many times quicker.
@@ -174,9 +176,9 @@ class Portfolio:
         turn, end = self._first_turn(_FIRST_SAT), (1 - _SAT) * self._budget.seconds_left
         while search.log_weight == -math.inf and turn > 0 and (left := self._budget.seconds_left - end) > turn / 2:
             turn = min(2 * turn, left / 2 if not self._budget.counted else left)
-            if search.seconds_left:
-                search.make_possible(min(turn / 2 / search.seconds_left, 0.2))
-                search.improve(min(turn / 2 / search.seconds_left, 0.2) * (search.log_weight == -math.inf))
+            search.make_possible(_share_of(search, turn / 2))
+            if search.log_weight == -math.inf:
+                search.improve(_share_of(search, turn / 2))
             self._incumbent.offer(search.best, "search")
             if not self._satisfy(turn):
                 break
@@ -229,3 +231,8 @@ class Portfolio:
                 stage = f"{incumbent.log_weight:.9g} ≤ log weight ≤ {incumbent.upper:.9g}"
                 budget.report(stage, int(1000 * min(total - budget.seconds_left, total)), int(1000 * total))
         return False
+
+
+def _share_of(search: Search, seconds: float) -> float:
+    """Under a time limit, the search's time can run out between any two steps."""
+    return min(seconds / left, _LONGEST_REPAIR) if (left := search.seconds_left) else 0.0
